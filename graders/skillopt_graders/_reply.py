@@ -1,0 +1,60 @@
+"""What a grader reads."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol, TypeVar
+
+T = TypeVar("T")
+
+Stop = Literal["complete", "cut_off", "refused", "turn_limit"]
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    failed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    input_tokens: int = 0
+    """All of them, those read from or written to a prompt cache included."""
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost: float | None = None
+    """In US dollars, where the service itself says."""
+
+
+class Judge(Protocol):
+    def __call__(
+        self, system: str, prompt: str, schema: dict[str, Any], read: Callable[[str], T], /
+    ) -> T:
+        """Ask the judge, and return `read(reply)`. `read` raises ValueError on a bad reply."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """What a suite knows about a reply, for the graders that need more than its text."""
+
+    task: str = ""
+    reference_text: str = ""
+    suite_dir: Path | None = None
+    case_dir: Path | None = None
+    judge: Judge | None = None
+    sandbox: bool = False
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What the target said and did."""
+
+    text: str
+    tool_calls: tuple[ToolCall, ...] = field(default=(), kw_only=True, repr=False)
+    workspace: Path | None = field(default=None, kw_only=True, repr=False)
+    usage: Usage | None = field(default=None, kw_only=True, repr=False)
+    stop: Stop = field(default="complete", kw_only=True, repr=False)
+    skill_triggered: bool | None = field(default=None, kw_only=True, repr=False)
+    _context: Context = field(default=Context(), kw_only=True, repr=False, compare=False)

@@ -1,0 +1,1 @@
+"""Test, gate and train agent skills like code."""

@@ -1,0 +1,1 @@
+"""One module per model service or agent, behind one base class."""

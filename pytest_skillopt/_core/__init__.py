@@ -1,0 +1,1 @@
+"""Errors, limits, files and redaction: what every other package needs."""

@@ -1,0 +1,56 @@
+"""What goes to a model and what comes back. Both are plain data: hashed, stored and pickled."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_skillopt._core.files import File
+from skillopt_graders import Stop, ToolCall, Usage
+
+
+@dataclass(frozen=True, kw_only=True)
+class SkillFolder:
+    """A skill as an agent finds it on disk: `SKILL.md` and the files beside it."""
+
+    name: str
+    files: dict[str, File]
+    forced: bool = True
+    """Whether the skill is surely loaded. In a trigger case the agent decides."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkout:
+    """A commit that an agent works on, in a throw-away git worktree."""
+
+    repository: str
+    commit: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    purpose: str
+    """`target`, or what the optimizer or judge is asked for: `reflect`, `merge` and so on."""
+    system: str
+    """The part that many requests share, so the one to mark for a prompt cache."""
+    prompt: str
+    schema: dict[str, Any] | None = None
+    """The JSON Schema that the reply should follow, if any."""
+    trial: int = 0
+    max_tokens: int = 4096
+    skill: SkillFolder | None = None
+    """Only for an agent as target. A chat model gets the skill's text as `system`."""
+    files: dict[str, File] = field(default_factory=dict)
+    """Only for an agent as target: what its workspace starts with."""
+    checkout: Checkout | None = None
+
+
+@dataclass(frozen=True)
+class Response:
+    text: str
+    stop: Stop = field(default="complete", kw_only=True)
+    usage: Usage | None = field(default=None, kw_only=True)
+    """None if the backend cannot count tokens."""
+    tool_calls: tuple[ToolCall, ...] = field(default=(), kw_only=True)
+    skill_triggered: bool | None = field(default=None, kw_only=True)
+    files: dict[str, File] = field(default_factory=dict, kw_only=True)
+    """The files that an agent made or changed in its workspace."""
+    deleted: tuple[str, ...] = field(default=(), kw_only=True)

@@ -1,0 +1,77 @@
+"""Every failure that we report in our own words. None of them is ever a score."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+class SkilloptError(Exception):
+    """A failure whose message is complete without a traceback."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One thing wrong with the user's input."""
+
+    where: Path | str
+    cause: str
+    fix: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        where = self.where
+        if isinstance(where, Path) and where.is_relative_to(Path.cwd()):
+            where = where.relative_to(Path.cwd())
+        line = "" if self.line is None else f":{self.line}"
+        return f"{where}{line}: {self.cause}\n    fix: {self.fix}"
+
+
+class InputError(SkilloptError):
+    """Bad input, found before any money is spent."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class BackendError(SkilloptError):
+    """This call failed, and asking again would not help. Other calls go on."""
+
+
+class TransientError(BackendError):
+    """A rate limit or an outage. The call is retried, with backoff, up to `retries` times."""
+
+    def __init__(
+        self, message: str, retry_after: float | None = None, rate_limited: bool = False
+    ) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        self.rate_limited = rate_limited
+
+
+class FatalError(BackendError):
+    """No call can work (a bad key, an unknown model), so the run stops at once."""
+
+
+class PausedError(SkilloptError):
+    """A `handoff` request is waiting for its answer."""
+
+
+class BudgetError(SkilloptError):
+    """The next call would pass a cap."""
+
+
+class UnusableReplyError(SkilloptError):
+    """A model was asked twice for a reply of a certain form, and did not give one."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """The fix for an unknown name: its nearest neighbour, or else every choice."""
+    choices = sorted(known)
+    if close := difflib.get_close_matches(word[:100], choices, n=1):
+        return f"did you mean {close[0]!r}?"
+    return "use one of " + ", ".join(choices)

@@ -1,0 +1,1 @@
+"""Run cases under a skill: the runner, the store and the budget."""

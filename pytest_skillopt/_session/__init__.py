@@ -1,0 +1,1 @@
+"""All that knows pytest: collectors, items, fixtures and the run's hooks."""

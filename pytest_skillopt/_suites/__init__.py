@@ -1,0 +1,1 @@
+"""Skills, cases, settings and splits, as read from a project's files."""

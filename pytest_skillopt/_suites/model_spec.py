@@ -1,0 +1,49 @@
+"""A role's model: which service, which name, and the options that go with it."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt
+
+
+class Price(BaseModel):
+    """US dollars per million tokens."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+    cache_read: NonNegativeFloat | None = None
+    cache_write: NonNegativeFloat | None = None
+
+
+class ModelSpec(BaseModel):
+    """One role's model. In settings, a plain string stands for `model` alone."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    model: str = ""
+    """`SERVICE` or `SERVICE:NAME`, such as `anthropic:claude-haiku-5-5` or `local`."""
+    base_url: str | None = None
+    """The server, in place of the one that the service's environment variable names."""
+    api_key_env: str | None = None
+    """The environment variable that holds the key."""
+    temperature: NonNegativeFloat | None = None
+    """Sent to services that take it."""
+    extra_body: dict[str, Any] = Field(default_factory=dict)
+    """Further fields for each request's body."""
+    price: Price | None = None
+    """The price, for a model that the bundled table does not know."""
+    permissions: Literal["workspace", "full"] = "workspace"
+    """What an agent may touch."""
+    max_turns: PositiveInt = 30
+    """How many turns an agent may take, where it has such a limit."""
+
+    @property
+    def service(self) -> str:
+        return self.model.partition(":")[0]
+
+    @property
+    def name(self) -> str:
+        return self.model.partition(":")[2]

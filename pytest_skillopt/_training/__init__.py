@@ -1,0 +1,1 @@
+"""The SkillOpt loop. It knows neither pytest nor any model service."""
