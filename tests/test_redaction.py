@@ -1,0 +1,59 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pytest_skillopt._core.redaction import redact, redact_all
+from support.planted_secrets import NOISE, ORDINARY, SECRETS
+
+
+@pytest.mark.parametrize("kind", SECRETS)
+@pytest.mark.parametrize("wrap", [str, json.dumps], ids=["plain", "in JSON"])
+def test_a_secret_is_hidden_and_its_surroundings_stay(kind, wrap):
+    text, secret = SECRETS[kind]
+    hidden = redact(wrap(f"before\n{text} after"))
+    assert secret[-8:] not in hidden
+    assert "before" in hidden
+    assert " after" in hidden
+    assert redact(hidden) == hidden
+
+
+@pytest.mark.parametrize("text", ORDINARY)
+def test_ordinary_text_is_left_alone(text):
+    assert redact(text) == text
+
+
+def test_a_label_names_only_a_vendor_that_the_pattern_proves():
+    assert redact(SECRETS["anthropic"][0]) == "[REDACTED Anthropic key]"
+    assert redact(SECRETS["generic key"][0]) == "[REDACTED API key]"
+
+
+def test_values_of_secret_variables_are_hidden(monkeypatch, tmp_path):
+    monkeypatch.setenv("ACME_TOKEN", "plain-looking-value")
+    monkeypatch.setenv("ACME_REGION", "europe-north")
+    monkeypatch.setenv("DB_PASSWORD", "postgres")
+    monkeypatch.setenv("ACME_CREDENTIALS", str(tmp_path))
+    rest = f"europe-north postgres {tmp_path}"
+    assert redact(f"plain-looking-value {rest}") == f"[REDACTED secret] {rest}"
+
+
+def test_nested_data_is_redacted_with_its_keys():
+    key = SECRETS["github"][0]
+    data = {key: [key, (key, 1)], "password": "hunter2", "max_tokens": 400, "none": None}
+    label = "[REDACTED GitHub token]"
+    assert redact_all(data) == {
+        label: [label, (label, 1)],
+        "password": "[REDACTED secret]",
+        "max_tokens": 400,
+        "none": None,
+    }
+
+
+PIECES = [text for text, _ in SECRETS.values()] + ORDINARY + [NOISE, "token", "password", "="]
+
+
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=4)), st.sampled_from([" ", "\n", ""]))
+def test_redacting_again_changes_nothing(pieces, gap):
+    once = redact(gap.join(pieces))
+    assert redact(once) == once
