@@ -1,0 +1,42 @@
+"""Which files hold cases, and for which skill. The inert plugin asks this about every file."""
+
+import re
+from pathlib import Path
+
+_CASE_FILE_NAME = re.compile(
+    r"""
+      (.+\.)? cases \.jsonl?
+    | evals \.json
+    | trigger [-_] (evals? | eval[-_]set | queries) \.json | eval [-_] queries \.json
+    | (skillopt-)? benchmark \.jsonl | held-out \.jsonl
+    | (.+-)? tasks \.json
+    """,
+    re.VERBOSE,
+)
+
+
+def is_case_file_name(name: str) -> bool:
+    # macOS puts a binary `._NAME` beside each file on a foreign disk or in an archive.
+    return not name.startswith(".") and _CASE_FILE_NAME.fullmatch(name) is not None
+
+
+def skill_file_for(case_file: Path) -> Path | None:
+    """The skill beside the file or above its `evals/`, unless that is another skill's fixture."""
+    folder = case_file.absolute().parent
+    skill = _skill_above_evals(folder) or _skill_in(folder)
+    if skill is None or any(map(_skill_above_evals, skill.parents)):
+        return None
+    return skill
+
+
+def _skill_above_evals(folder: Path) -> Path | None:
+    return _skill_in(folder.parent) if folder.name == "evals" else None
+
+
+def _skill_in(folder: Path) -> Path | None:
+    # Only a listing gives the real spelling on a file system that ignores case.
+    try:
+        found = [p for p in folder.iterdir() if p.name.lower() == "skill.md" and p.is_file()]
+    except OSError:
+        return None
+    return min(found, key=lambda path: path.name, default=None)
