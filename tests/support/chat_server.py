@@ -1,0 +1,243 @@
+"""A model service on loopback, which speaks Anthropic Messages and OpenAI chat completions.
+
+    with ChatServer(lambda call: "billing" if "refund" in call.prompt else Status(503)) as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+
+`respond` runs on the connection's own thread, so it may sleep or wait. It returns the reply's text,
+or a `Text`, `Status`, `Malformed`, `Drop` or `Hang`. If it raises, so does leaving the `with`.
+"""
+
+import contextlib
+import json
+import socket
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+ANTHROPIC_KEY = "dummy-anthropic-key"
+OPENAI_KEY = "dummy-openai-key"
+STOPS = {
+    "anthropic": {"complete": "end_turn", "cut_off": "max_tokens", "refused": "refusal"},
+    "openai": {"complete": "stop", "cut_off": "length", "refused": "content_filter"},
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    api: str
+    """`anthropic` or `openai`."""
+    body: dict
+    headers: dict
+    """By lower-case name."""
+
+    @property
+    def model(self):
+        return self.body["model"]
+
+    @property
+    def system(self):
+        return _text(self.body.get("system", "")) + self._said_by("system")
+
+    @property
+    def prompt(self):
+        return self._said_by("user")
+
+    @property
+    def schema(self):
+        """The schema of the structured output that was asked for, if any."""
+        if self.api == "anthropic":
+            return self.body.get("output_config", {}).get("format", {}).get("schema")
+        return self.body.get("response_format", {}).get("json_schema", {}).get("schema")
+
+    def _said_by(self, role):
+        return "".join(_text(m["content"]) for m in self.body["messages"] if m["role"] == role)
+
+
+@dataclass(frozen=True)
+class Text:
+    """A reply. Tokens default to one for every four characters."""
+
+    text: str
+    stop: str = "complete"
+    """`complete`, `cut_off`, `refused`, or one of the API's own stop reasons."""
+    input_tokens: int | None = None
+    """Cached tokens included."""
+    output_tokens: int | None = None
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Status:
+    """An error, such as `Status(429, {"retry-after": "1"})`."""
+
+    status: int
+    headers: dict = field(default_factory=dict)
+    message: str = "simulated failure"
+    code: str | None = None
+
+
+@dataclass(frozen=True)
+class Malformed:
+    """A 200 with exactly this body."""
+
+    body: bytes = b'{"id": "cut sh'
+
+
+@dataclass(frozen=True)
+class Drop:
+    """The connection closes with no reply, or `midway` through one."""
+
+    midway: bool = False
+
+
+@dataclass(frozen=True)
+class Hang:
+    """No reply, until the server closes."""
+
+
+class ChatServer:
+    def __init__(self, respond):
+        self.respond = respond
+        self.calls = []
+        self.in_flight = 0
+        self.peak_in_flight = 0
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._failures = []
+        self._http = _Server(("127.0.0.1", 0), _Handler)
+        self._http.chat = self
+        self._http.connections = set()
+        self.url = f"http://127.0.0.1:{self._http.server_port}"
+        self.env = {
+            "ANTHROPIC_BASE_URL": self.url,
+            "ANTHROPIC_API_KEY": ANTHROPIC_KEY,
+            "OPENAI_BASE_URL": f"{self.url}/v1",
+            "OPENAI_API_KEY": OPENAI_KEY,
+        }
+
+    def __enter__(self):
+        threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._closed.set()
+        self._http.shutdown()
+        self._http.server_close()
+        for connection in list(self._http.connections):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        if self._failures:
+            raise self._failures[0]
+
+    def _answer(self, call):
+        with self._lock:
+            self.calls.append(call)
+            self.in_flight += 1
+            self.peak_in_flight = max(self.peak_in_flight, self.in_flight)
+        try:
+            answer = self.respond(call)
+            if isinstance(answer, Hang):
+                self._closed.wait()
+                return Drop()
+            return Text(answer) if isinstance(answer, str) else answer
+        except Exception as error:
+            self._failures.append(error)
+            return Status(401, message=f"the test's respond() raised {error!r}")
+        finally:
+            with self._lock:
+                self.in_flight -= 1
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 1024
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        self.server.connections.add(self.connection)
+        with contextlib.suppress(ConnectionError):
+            super().handle()
+        self.server.connections.discard(self.connection)
+
+    def log_message(self, *_):
+        pass
+
+    def do_POST(self):
+        length = int(self.headers["content-length"])
+        data = self.rfile.read(length)
+        if len(data) < length:
+            raise ConnectionError("the client went away")
+        api = {"/v1/messages": "anthropic", "/v1/chat/completions": "openai"}.get(self.path)
+        if api is None:
+            self._send(404, b"no such path")
+            return
+        call = Call(api, json.loads(data), {k.lower(): v for k, v in self.headers.items()})
+        match self.server.chat._answer(call):
+            case Text() as text:
+                self._send(200, json.dumps(_reply(call, text)).encode())
+            case Status(status, headers, message, code):
+                error = {"type": "error", "message": message, "code": code}
+                self._send(status, json.dumps({"type": "error", "error": error}).encode(), headers)
+            case Malformed(body):
+                self._send(200, body)
+            case Drop(midway):
+                if midway:
+                    self.wfile.write(b'HTTP/1.1 200 OK\r\ncontent-length: 500\r\n\r\n{"id"')
+                self.close_connection = True
+            case other:
+                raise TypeError(f"respond() returned {other!r}")
+
+    def _send(self, status, body, headers=None):
+        headers = {"content-type": "application/json", "content-length": len(body)} | (
+            headers or {}
+        )
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        self.wfile.write(f"HTTP/1.1 {status} -\r\n{lines}\r\n".encode() + body)
+
+
+def _text(content):
+    return content if isinstance(content, str) else "".join(part["text"] for part in content)
+
+
+def _reply(call, text):
+    stop = STOPS[call.api].get(text.stop, text.stop)
+    read, written = text.cache_read_tokens, text.cache_write_tokens
+    sent, received = text.input_tokens, text.output_tokens
+    if sent is None:
+        sent = (len(call.system) + len(call.prompt)) // 4 + 1 + read + written
+    if received is None:
+        received = len(text.text) // 4 + 1
+    if call.api == "anthropic":
+        return {
+            "id": "msg_0",
+            "type": "message",
+            "role": "assistant",
+            "model": call.model,
+            "content": [{"type": "text", "text": text.text}] if text.text else [],
+            "stop_reason": stop,
+            "usage": {
+                "input_tokens": sent - read - written,
+                "cache_read_input_tokens": read,
+                "cache_creation_input_tokens": written,
+                "output_tokens": received,
+            },
+        }
+    message = {"role": "assistant", "content": text.text or None}
+    return {
+        "id": "chatcmpl-0",
+        "object": "chat.completion",
+        "created": 0,
+        "model": call.model,
+        "choices": [{"index": 0, "message": message, "finish_reason": stop}],
+        "usage": {
+            "prompt_tokens": sent,
+            "completion_tokens": received,
+            "total_tokens": sent + received,
+            "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": written},
+        },
+    }
