@@ -1,0 +1,176 @@
+"""The one way to run a child: bounded in time and output, and never left behind."""
+
+import os
+import selectors
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
+
+_POLL_SECONDS = 0.05
+_GRACE_SECONDS = 0.5
+_CHUNK_BYTES = 65_536
+
+# Its input closes however we die, SIGKILL included.
+_WATCHER = f"""
+read group || exit
+read _
+kill -s TERM -- -$group || exit
+sleep {_GRACE_SECONDS}
+kill -s KILL -- -$group
+"""
+
+_running: set[Popen[bytes]] = set()
+
+
+class ProcessError(Exception):
+    """The program could not start, or was not let finish."""
+
+
+class ProcessTimeoutError(ProcessError):
+    pass
+
+
+class OutputLimitError(ProcessError):
+    pass
+
+
+@dataclass(frozen=True)
+class Finished:
+    returncode: int
+    stdout: bytes
+    stderr: bytes
+
+
+def run_process(
+    argv: Sequence[str],
+    *,
+    cwd: Path,
+    env: Mapping[str, str],
+    stdin: bytes = b"",
+    timeout: float,
+    max_output: int,
+) -> Finished:
+    """Run a program in a process group that ends with it. `max_output` covers both streams."""
+    with _watched(argv, cwd, env) as process:
+        try:
+            stdout, stderr = _exchange(process, stdin, timeout, max_output)
+        except subprocess.TimeoutExpired:
+            raise ProcessTimeoutError(f"did not finish within {timeout:g} s") from None
+        if process not in _running:
+            raise ProcessError("was interrupted")
+        return Finished(process.returncode, stdout, stderr)
+
+
+def end_all_processes() -> None:
+    """End what every thread is running now. Each of those runs raises ProcessError."""
+    processes = _running.copy()
+    _running.difference_update(processes)
+    _end(*processes)
+
+
+@contextmanager
+def _watched(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> Iterator[Popen[bytes]]:
+    watch = ["/bin/sh", "-c", _WATCHER]
+    with (
+        _start(watch, Path("/"), {"PATH": os.defpath}, DEVNULL) as watcher,
+        _start(argv, cwd, env, PIPE) as process,
+    ):
+        try:
+            _running.add(process)
+            assert watcher.stdin
+            watcher.stdin.write(b"%d\n" % process.pid)
+            yield process
+        finally:
+            _running.discard(process)
+            _end(process)
+            watcher.kill()
+
+
+def _start(argv: Sequence[str], cwd: Path, env: Mapping[str, str], output: int) -> Popen[bytes]:
+    try:
+        return Popen(
+            argv,
+            cwd=cwd,
+            env=env,
+            stdin=PIPE,
+            stdout=output,
+            stderr=output,
+            bufsize=0,
+            start_new_session=True,
+        )
+    except (OSError, ValueError) as error:
+        raise ProcessError(f"could not start: {error}") from None
+
+
+def _exchange(
+    process: Popen[bytes], stdin: bytes, timeout: float, max_output: int
+) -> tuple[bytes, bytes]:
+    assert process.stdin
+    assert process.stdout
+    assert process.stderr
+    deadline = time.monotonic() + timeout
+    unsent = memoryview(stdin)
+    stdout, stderr = bytearray(), bytearray()
+    os.set_blocking(process.stdin.fileno(), False)
+    with selectors.DefaultSelector() as pipes:
+        pipes.register(process.stdin, selectors.EVENT_WRITE)
+        pipes.register(process.stdout, selectors.EVENT_READ, stdout)
+        pipes.register(process.stderr, selectors.EVENT_READ, stderr)
+        while pipes.get_map():
+            # A background child may hold the pipes open, so their end cannot be waited for.
+            exited = process.poll() is not None
+            if exited:
+                _signal_group(process, signal.SIGKILL)
+            elif time.monotonic() > deadline:
+                raise subprocess.TimeoutExpired(process.args, timeout)
+            ready = pipes.select(0 if exited else _POLL_SECONDS)
+            if exited and not ready:
+                break
+            for pipe, _ in ready:
+                if pipe.fileobj is process.stdin:
+                    unsent = _send(pipe.fd, unsent)
+                    if not unsent:
+                        pipes.unregister(process.stdin)
+                        process.stdin.close()
+                elif chunk := os.read(pipe.fd, _CHUNK_BYTES):
+                    pipe.data.extend(chunk)
+                else:
+                    pipes.unregister(pipe.fileobj)
+            if len(stdout) + len(stderr) > max_output:
+                raise OutputLimitError(f"wrote more than {max_output:,} bytes of output")
+    process.wait(deadline - time.monotonic())
+    return bytes(stdout), bytes(stderr)
+
+
+def _send(descriptor: int, data: memoryview) -> memoryview:
+    """Write what the pipe takes, and return the rest."""
+    try:
+        return data[os.write(descriptor, data[:_CHUNK_BYTES]) :]
+    except BlockingIOError:
+        return data
+    except BrokenPipeError:
+        return data[:0]
+
+
+def _end(*processes: Popen[bytes]) -> None:
+    # SIGTERM first lets an agent end the tools that it started in groups of their own.
+    deadline = time.monotonic() + _GRACE_SECONDS
+    try:
+        for process in processes:
+            _signal_group(process, signal.SIGTERM)
+        for process in processes:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(deadline - time.monotonic())
+    finally:
+        for process in processes:
+            _signal_group(process, signal.SIGKILL)
+
+
+def _signal_group(process: Popen[bytes], number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, number)
