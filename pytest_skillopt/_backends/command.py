@@ -1,0 +1,69 @@
+"""`cmd:COMMAND`: any program. The request is its input, and its output is the reply."""
+
+import json
+import os
+from pathlib import Path
+
+from pytest_skillopt._backends.base import Backend
+from pytest_skillopt._core import limits
+from pytest_skillopt._core.calls import Request, Response
+from pytest_skillopt._core.errors import BackendError, FatalError, TransientError
+from pytest_skillopt._core.redaction import redact
+from pytest_skillopt._suites.model_spec import ModelSpec
+from skillopt_graders._process import (
+    Finished,
+    ProcessError,
+    ProcessTimeoutError,
+    end_all_processes,
+    run_process,
+)
+
+SENT = ("purpose", "system", "prompt", "schema", "trial")
+CANNOT_RUN = (126, 127)
+QUOTED_CHARACTERS = 1000
+
+
+class Command(Backend):
+    def __init__(self, spec: ModelSpec, *, root: Path, timeout: float) -> None:
+        super().__init__(spec, root=root, timeout=timeout)
+        if not spec.name.strip():
+            raise FatalError("cmd: no command is given\n    fix: write it as cmd:COMMAND")
+
+    def complete(self, request: Request) -> Response:
+        sent = json.dumps({key: getattr(request, key) for key in SENT}) + "\n"
+        try:
+            finished = run_process(
+                ["/bin/sh", "-c", self.spec.name],
+                cwd=self.root,
+                env=os.environ,
+                stdin=sent.encode(),
+                timeout=self.timeout,
+                max_output=limits.REPLY_BYTES,
+            )
+        except ProcessTimeoutError as error:
+            raise TransientError(self._message(str(error))) from None
+        except ProcessError as error:
+            raise BackendError(self._message(str(error))) from None
+        if finished.returncode != 0:
+            raise self._failure(finished)
+        try:
+            text = finished.stdout.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise BackendError(self._message("wrote a reply that is not UTF-8")) from None
+        # The last line end is `print`'s or `echo`'s, not the model's.
+        return Response(text.removesuffix("\n").removesuffix("\r"))
+
+    def close(self) -> None:
+        end_all_processes()
+
+    def _failure(self, finished: Finished) -> BackendError:
+        code = finished.returncode
+        cause = f"exited with status {code}" if code > 0 else f"was killed by signal {-code}"
+        tail = redact(finished.stderr.decode(errors="replace")).strip()[-QUOTED_CHARACTERS:]
+        message = self._message(cause) + (tail and f":\n{tail}")
+        if code in CANNOT_RUN:
+            return FatalError(f"{message}\n    fix: check that the command runs in {self.root}")
+        return BackendError(message)
+
+    def _message(self, cause: str) -> str:
+        return f"{redact(self.spec.model)} {cause}"
