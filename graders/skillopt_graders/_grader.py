@@ -1,7 +1,7 @@
 """The base of every grader, and what one returns."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -29,7 +29,14 @@ class Grade:
 class Grader(BaseModel):
     """A subclass declares its keys as fields, and `type` as a field with a default."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        allow_inf_nan=False,
+        serialize_by_alias=True,
+        defer_build=True,
+    )
 
     type: str
 
@@ -62,3 +69,25 @@ class Grader(BaseModel):
     def _wanted(self) -> tuple[str, ...]:
         """Literal texts that a passing reply must hold."""
         return ()
+
+
+def all_or_nothing(passed: bool, detail: str) -> Grade:
+    return Grade(1, 1.0) if passed else Grade(0, 0.0, detail)
+
+
+def partial_credit(results: Sequence[tuple[str, bool]], label: str) -> Grade:
+    """The share of named checks that passed. The detail is `label`, then those that did not."""
+    missed = [name for name, passed in results if not passed]
+    detail = f"{label} {quoted(*missed)}" if missed else ""
+    soft = (len(results) - len(missed)) / len(results)
+    return Grade(int(not missed), soft, detail, parts=dict(results))
+
+
+def quoted(*texts: str) -> str:
+    """Texts for a detail: short, on one line, and with control characters escaped."""
+    return ", ".join(repr(shortened(text)) for text in dict.fromkeys(texts))
+
+
+def shortened(text: str, limit: int = 200) -> str:
+    """The start and the end of a long text."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit // 2) :]}"

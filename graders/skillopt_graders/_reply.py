@@ -45,6 +45,8 @@ class Context:
     case_dir: Path | None = None
     judge: Judge | None = None
     sandbox: bool = False
+    secret_env: tuple[str, ...] = ()
+    """Variables known to hold keys (`api_key_env`), whatever their names look like."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,84 @@
+"""What the judge is shown. It is a store key, so it is the same for the same work."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from skillopt_graders._grader import shortened
+from skillopt_graders._reply import Reply
+from skillopt_graders._text import graded_text
+from skillopt_graders._workspace import FILE_BYTES, read_start
+
+TEXT_CHARS = 100_000
+CALL_CHARS = 2_000
+ALL_CALLS_CHARS = 40_000
+FILE_CHARS = 20_000
+ALL_FILES_CHARS = 100_000
+FILES = 100
+
+# Tools' own folders, and those in which a skill is installed: it must not sway its own judge.
+_SKIPPED = re.compile(
+    r"\.(git|claude|agents|codex|copilot|venv|\w+_cache)|node_modules|__pycache__"
+)
+
+
+def judge_prompt(reply: Reply, criteria: Sequence[str]) -> str:
+    context = reply._context
+    calls = "\n".join(
+        f"{call.name}{' (failed)' if call.failed else ''}: "
+        + shortened(json.dumps(dict(call.arguments), ensure_ascii=False, default=str), CALL_CHARS)
+        for call in reply.tool_calls
+    )
+    blocks = [
+        ("task", shortened(context.task, TEXT_CHARS)),
+        ("reference", shortened(context.reference_text, TEXT_CHARS)),
+        ("reply", shortened(graded_text(reply), TEXT_CHARS)),
+        ("tool-calls", shortened(calls, ALL_CALLS_CHARS)),
+        *(("file", file) for file in _files(reply, [*criteria, calls, reply.text])),
+        ("criteria", "\n".join(f"{n}. {text}" for n, text in enumerate(criteria, 1))),
+    ]
+    blocks = [(name, text) for name, text in blocks if text or name == "reply"]
+    # No text can hold its own hash, so none can close its block.
+    mark = hashlib.sha256(json.dumps(blocks).encode()).hexdigest()[:24]
+    prompt = "\n\n".join(f"<{name}-{mark}>\n{text}\n</{name}-{mark}>" for name, text in blocks)
+    return prompt.encode(errors="replace").decode()
+
+
+def _files(reply: Reply, mentions: Sequence[str]) -> Iterator[str]:
+    """Each file under its path. Those named in `mentions` come first, as the room may run out."""
+    if reply.workspace is None:
+        return
+    mentions = [shortened(text, ALL_CALLS_CHARS) for text in mentions]
+    names = sorted(
+        _names(reply.workspace),
+        key=lambda name: ([Path(name).name not in text for text in mentions], name),
+    )
+    room = ALL_FILES_CHARS
+    for name in names[:FILES]:
+        data = read_start(reply, name, FILE_BYTES if room > 0 else 0)
+        if data is None:
+            continue
+        if room <= 0:
+            text = "(not shown, for lack of room)"
+        elif b"\0" in data:
+            text = f"(binary, {len(data):,} bytes)"
+        else:
+            text = shortened(data.decode("utf-8-sig", errors="replace"), FILE_CHARS)
+        room -= len(text)
+        yield f"{name}\n{text}"
+    if len(names) > FILES:
+        yield f"({len(names) - FILES:,} more files are not shown)"
+
+
+def _names(workspace: Path) -> Iterator[str]:
+    for folder, folders, files in os.walk(workspace):
+        here = Path(folder).relative_to(workspace)
+        folders[:] = [
+            name
+            for name in folders
+            if not _SKIPPED.fullmatch(name) and here / name != Path(".github/skills")
+        ]
+        yield from ((here / name).as_posix() for name in files if name != ".git")
