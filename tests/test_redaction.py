@@ -57,3 +57,7 @@ PIECES = [text for text, _ in SECRETS.values()] + ORDINARY + [NOISE, "token", "p
 def test_redacting_again_changes_nothing(pieces, gap):
     once = redact(gap.join(pieces))
     assert redact(once) == once
+
+
+def test_a_long_value_is_hidden_to_its_end():
+    assert redact(f"token={NOISE * 200} next") == "token=[REDACTED secret] next"

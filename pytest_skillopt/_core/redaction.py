@@ -64,10 +64,13 @@ SECRET_WORD = (
     r"(?:pass(?:word|wd|phrase)|secret|token|(?:api|access|account|private|secret)[_ -]?key)"
 )
 NAMED_HINTS = ("pass", "secret", "token", "key")
+QUOTED = r"[^\"'`\\\n]"
+BARE = r"[^\s\"'`\\,;()\[\]{}<>]"
+REST_OF_QUOTED, REST_OF_BARE = re.compile(QUOTED + "*"), re.compile(BARE + "*", re.ASCII)
 NAMED = re.compile(
-    rf"(?P<keep>(?P<name>{SECRET_WORD})(?P<sign>\\?[\"']?[ \t]{{0,8}}[:=][ \t]{{0,8}}| is | )"
-    r"(?P<quote>\\?[\"'`])?)"
-    r"(?P<value>(?(quote)[^\"'`\\\n]{4,4000}+|[^\s\"'`\\,;()\[\]{}<>]{4,4000}+))",
+    rf"(?P<name>{SECRET_WORD})(?P<sign>\\?[\"']?[ \t]{{0,8}}[:=][ \t]{{0,8}}| is | )"
+    r"(?P<quote>\\?[\"'`])?"
+    rf"(?P<value>(?(quote){QUOTED}{{4,100}}+|{BARE}{{4,100}}+))",
     re.IGNORECASE | re.ASCII,
 )
 NOT_A_VALUE = re.compile(
@@ -122,7 +125,8 @@ def _hide_named(text: str) -> str:
         position = match.end("name")  # What is no secret may hold the name of the next one.
         if _holds_secret(match):
             parts += [text[done : match.start("value")], f"{MARK} secret]"]
-            done = position = match.end()
+            rest = (REST_OF_QUOTED if match["quote"] else REST_OF_BARE).match(text, match.end())
+            done = position = (rest or match).end()
     return "".join([*parts, text[done:]])
 
 

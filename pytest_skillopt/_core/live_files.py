@@ -1,0 +1,145 @@
+"""Changing the user's own files: only if they are as expected, with a backup, and never halfway."""
+
+import contextlib
+import hashlib
+import stat
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from pytest_skillopt._core.errors import InputError, Problem, SkilloptError
+from pytest_skillopt._core.files import read_file, write_atomically
+
+RECORD = "backup.json"
+
+
+@dataclass(frozen=True)
+class Change:
+    path: Path
+    expected: str | None
+    """The `digest` of the file that the change was made for."""
+    data: bytes
+
+
+class _Entry(BaseModel):
+    path: Path
+    before: str | None
+    after: str | None
+    new_folders: int
+    """How many of the file's parents had to be made."""
+
+
+class _Record(BaseModel):
+    format: Literal["skillopt.backup/1"]
+    files: list[_Entry]
+
+
+def digest(data: bytes | None) -> str | None:
+    """What identifies a file's content. None stands for no file."""
+    return None if data is None else hashlib.sha256(data).hexdigest()
+
+
+def content(path: Path) -> bytes | None:
+    return read_file(path).data if path.exists() else None
+
+
+def has_backup(backup: Path) -> bool:
+    return (backup / RECORD).exists()
+
+
+def make_folders(path: Path) -> Path:
+    """Create a folder and its parents, each private from the first instant."""
+    for folder in reversed(_missing(path)):
+        folder.mkdir(mode=0o700, exist_ok=True)
+    return path
+
+
+def apply(changes: Sequence[Change], backup: Path) -> None:
+    """Make every change or none. The folder `backup` then holds what `restore` needs."""
+    if has_backup(backup):
+        raise InputError(Problem(backup.parent, "this is already adopted", "undo it first"))
+    originals = [content(change.path) for change in changes]
+    cause = "the file has changed since the proposal was made, so nothing was written"
+    stale = [c for c, old in zip(changes, originals, strict=True) if digest(old) != c.expected]
+    if stale:
+        fix = "run again for a new proposal, or copy its lines over by hand"
+        raise InputError(*(Problem(change.path, cause, fix) for change in stale))
+    entries = [
+        _Entry(
+            path=change.path,
+            before=change.expected,
+            after=digest(change.data),
+            new_folders=len(_missing(change.path.resolve().parent)),
+        )
+        for change in changes
+    ]
+    try:
+        make_folders(backup)
+        for number, original in enumerate(originals):
+            if original is not None:
+                write_atomically(backup / f"{number}.orig", original, 0o600)
+        record = _Record(format="skillopt.backup/1", files=entries)
+        write_atomically(backup / RECORD, record.model_dump_json(indent=1).encode(), 0o600)
+        for change in changes:
+            _write(change.path, change.data)
+    except OSError as error:
+        if has_backup(backup):
+            restore(backup, [change.path for change in changes])
+        raise SkilloptError(f"nothing was changed, since writing failed: {error}") from None
+
+
+def restore(backup: Path, allowed: Collection[Path]) -> list[Path]:
+    """Put the files back byte for byte, and return them. A later edit is never overwritten."""
+    entries = _read_record(backup)
+    originals = [content(backup / f"{n}.orig") if e.before else None for n, e in enumerate(entries)]
+    for number, (entry, original) in enumerate(zip(entries, originals, strict=True)):
+        copy = backup / f"{number}.orig"
+        if entry.path not in allowed:
+            cause = f"the backup names {entry.path}, which this command does not manage"
+            raise InputError(Problem(backup, cause, "give the options that it was adopted with"))
+        if digest(original) != entry.before:
+            raise InputError(Problem(copy, "the backup is damaged", "restore the file by hand"))
+        if digest(content(entry.path)) not in (entry.before, entry.after):
+            cause = "the file has changed since the proposal was adopted, so nothing was restored"
+            fix = f"edit it by hand; the original is {copy}" if entry.before else "edit it by hand"
+            raise InputError(Problem(entry.path, cause, fix))
+    try:
+        for entry, original in reversed(list(zip(entries, originals, strict=True))):
+            if original is None:
+                _remove(entry.path.resolve(), entry.new_folders)
+            elif content(entry.path) != original:
+                _write(entry.path, original)
+        (backup / RECORD).unlink()
+    except OSError as error:
+        raise SkilloptError(f"cannot restore the backup in {backup}: {error}") from None
+    return [entry.path for entry in entries]
+
+
+def _read_record(backup: Path) -> list[_Entry]:
+    try:
+        return _Record.model_validate_json(read_file(backup / RECORD).data).files
+    except ValidationError:
+        cause = "the backup's record is damaged, or from a newer release"
+        fix = "upgrade, or copy the .orig files beside it back by hand"
+        raise InputError(Problem(backup / RECORD, cause, fix)) from None
+
+
+def _missing(folder: Path) -> list[Path]:
+    return [path for path in (folder, *folder.parents) if not path.exists()]
+
+
+def _write(path: Path, data: bytes) -> None:
+    real = path.resolve()  # Replacing a symlink itself would turn it into a file.
+    make_folders(real.parent)
+    write_atomically(real, data, stat.S_IMODE(real.stat().st_mode) if real.exists() else 0o600)
+
+
+def _remove(path: Path, new_folders: int) -> None:
+    if path.exists():
+        path.unlink()
+    with contextlib.suppress(OSError):  # A folder that holds something else by now stays.
+        for folder in path.parents[:new_folders]:
+            folder.rmdir()
