@@ -83,8 +83,10 @@ class Command(Grader):
         return unwrapped(finished) if in_sandbox else finished
 
     def _needs(self) -> frozenset[Need]:
-        uses_workspace = "{workspace}" in self.cmd + self.cwd
-        return frozenset({"shell", "workspace"} if uses_workspace else {"shell"})
+        needs: set[Need] = {"shell", "sandbox"} if self.sandbox else {"shell"}
+        if "{workspace}" in self.cmd + self.cwd:
+            needs.add("workspace")
+        return frozenset(needs)
 
     def _internals(self) -> tuple[str, ...]:
         return (self.cmd,)

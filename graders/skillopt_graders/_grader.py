@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from skillopt_graders._reply import Reply
 
-Need = Literal["agent", "judge", "shell", "workspace"]
+Need = Literal["agent", "judge", "sandbox", "shell", "workspace"]
 
 
 class GraderError(Exception):

@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
-from referencing import Registry, Resource
+from referencing import Registry, Specification
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
@@ -56,27 +56,32 @@ def _validator(source: str) -> Any:
     if '"unevaluatedProperties"' in source and '"patternProperties"' in source:
         cause = "has 'patternProperties' with 'unevaluatedProperties', which has no time limit"
         raise ValueError(cause, "use 'additionalProperties'")
-    root = specification_with(draft.ID_OF(draft.META_SCHEMA)).create_resource(schema)
-    _prepare(root, Registry().resolver_with_root(root))
+    _prepare(schema, specification_with(draft.ID_OF(draft.META_SCHEMA)))
     return _bounded(draft)(schema, registry=Registry())
 
 
-def _prepare(resource: Resource[Any], resolver: Any) -> None:
-    schema = resource.contents
-    if not isinstance(schema, dict):
-        return
-    # On meeting this key, the library would go back to its own unbounded validator.
-    schema.pop("$schema", None)
-    for pattern in [schema.get("pattern", ""), *schema.get("patternProperties", ())]:
-        checked_pattern(pattern)
-    for reference in (schema[key] for key in _REFERENCES if key in schema):
-        try:
-            resolver.lookup(reference)
-        except Unresolvable:
-            cause = f"refers to {quoted(reference)}, which is not inside it; nothing is fetched"
-            raise ValueError(cause, "copy that schema under '$defs', and refer to it") from None
-    for part in resource.subresources():
-        _prepare(part, resolver.in_subresource(part))
+def _prepare(root: Any, dialect: Specification[Any]) -> None:
+    """Check the patterns and references of every part that validation can reach."""
+    pending = [(root, Registry().resolver_with_root(dialect.create_resource(root)))]
+    seen = set()
+    while pending:
+        schema, resolver = pending.pop()
+        if not isinstance(schema, dict) or id(schema) in seen:
+            continue
+        seen.add(id(schema))
+        # On meeting this key, the library would go back to its own unbounded validator.
+        schema.pop("$schema", None)
+        for pattern in [schema.get("pattern", ""), *schema.get("patternProperties", ())]:
+            checked_pattern(pattern)
+        for reference in (schema[key] for key in _REFERENCES if key in schema):
+            try:
+                found = resolver.lookup(reference)
+            except Unresolvable:
+                cause = f"refers to {quoted(reference)}, which is not inside it; nothing is fetched"
+                raise ValueError(cause, "copy that schema under '$defs', and refer to it") from None
+            pending.append((found.contents, found.resolver))
+        for part in dialect.subresources_of(schema):
+            pending.append((part, resolver.in_subresource(dialect.create_resource(part))))
 
 
 @cache
@@ -92,8 +97,8 @@ def _bounded(draft: Any) -> Any:
     def additional_properties(validator: Any, rule: Any, value: Any, schema: Any) -> Errors:
         if validator.is_type(value, "object"):
             patterns = schema.get("patternProperties", ())
-            matched = {key: {} for key in value if any(search(p, key) for p in patterns)}
-            known = {"properties": matched | schema.get("properties", {})}
+            matched = [key for key in value if any(search(p, key) for p in patterns)]
+            known = {"properties": dict.fromkeys([*matched, *schema.get("properties", ())])}
             yield from draft.VALIDATORS["additionalProperties"](validator, rule, value, known)
 
     keywords = {keyword: timed(keyword) for keyword in _REFERENCES if keyword in draft.VALIDATORS}
@@ -101,7 +106,7 @@ def _bounded(draft: Any) -> Any:
     keywords["pattern"] = _pattern
     keywords["patternProperties"] = _pattern_properties
     keywords["uniqueItems"] = _unique_items
-    return validators.extend(draft, keywords)
+    return validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
 
 
 def _pattern(validator: Any, pattern: str, value: Any, _: Any) -> Errors:
