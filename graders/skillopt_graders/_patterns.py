@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 MATCH_SECONDS = 1
 PATTERN_CHARS = 10_000
-UNROLLED_SIZE = 100_000
+UNROLLED_SIZE = 30_000
+
+_FULL_CASE_FOLDING = 0x4000
 
 
 def search(pattern: str, text: str, ignore_case: bool = False) -> bool:
@@ -38,7 +40,7 @@ def checked_pattern(pattern: str) -> str:
 Pattern = Annotated[RawText, AfterValidator(checked_pattern)]
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=64)
 def _compile(pattern: str, ignore_case: bool) -> "regex.Pattern[str]":
     import regex
 
@@ -80,4 +82,6 @@ def _unrolled_size(node: Any) -> int:
         if hasattr(child, "fix_groups")
     ]
     copies: int = getattr(node, "min_count", 0) + 1
+    if getattr(node, "case_flags", 0) & _FULL_CASE_FOLDING:
+        copies *= 100  # Under `(?fi)`, a set gains a branch for each letter such as ß.
     return copies * max(1, sum(map(_unrolled_size, children)))

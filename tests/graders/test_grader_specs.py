@@ -96,6 +96,7 @@ def test_constructors_refuse_what_case_files_do():
         "(" * 22 + "ab" + ")+" * 22,
         "(" * 4000 + ")" * 4000,
         "a" * 20_000,
+        r"(?fi)[\w-ß]{5000}",
         "(?R)",
     ],
     ids=lambda pattern: pattern[:30],
