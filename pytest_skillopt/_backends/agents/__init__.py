@@ -1,0 +1,1 @@
+"""Coding agents, run headless: one module for each program, and one for its event stream."""

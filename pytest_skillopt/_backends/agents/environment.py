@@ -1,0 +1,60 @@
+"""What an agent takes over from its user: variables, a login, and a home without their skills."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pytest_skillopt._backends.agents.worktree import is_git_state
+from pytest_skillopt._core.errors import FatalError, InputError
+from pytest_skillopt._core.files import read_text
+from pytest_skillopt._core.redaction import SECRET_VARIABLE
+
+# A surrounding agent's state, and what would show the way to the cases.
+SURROUNDINGS = re.compile(r"CLAUDE|CODEX_|COPILOT_|PYTEST_|(OLD)?PWD$|AI_AGENT$")
+AGENT_FOLDERS = (".agents", ".claude", ".claude.json", ".codex", ".copilot")
+
+
+def inherited(login: re.Pattern[str]) -> dict[str, str]:
+    """Our variables, less any agent's own, except those that `login` matches."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if login.match(name) or not (SURROUNDINGS.match(name) or is_git_state(name))
+    }
+
+
+def secret_names(env: Mapping[str, str], key_variable: str | None) -> list[str]:
+    return [
+        name
+        for name in sorted(env)
+        if name == key_variable or name.endswith("_HEADERS") or SECRET_VARIABLE.search(name.upper())
+    ]
+
+
+def home_without_agents(scratch: Path) -> Path:
+    """A stand-in home that links to all but the agents' folders, so tools and keychains work."""
+    home = scratch / "home"
+    home.mkdir()
+    for path in Path.home().glob("*"):
+        if path.name not in AGENT_FOLDERS:
+            (home / path.name).symlink_to(path)
+    return home
+
+
+def user_folder(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or Path.home() / default).absolute()
+
+
+def user_settings(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
+    """A damaged file stops the run, since it may name the server that the cases must go to."""
+    if not path.exists():
+        return {}
+    try:
+        text = read_text(path)
+        return dict(parse(text)) if text.strip() else {}
+    except InputError as error:
+        raise FatalError(str(error)) from None
+    except (ValueError, TypeError) as error:
+        raise FatalError(f"{path}: {error}\n    fix: mend the file") from None

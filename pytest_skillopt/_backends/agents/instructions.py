@@ -1,0 +1,34 @@
+"""What an agent is told besides the task."""
+
+import json
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+from pytest_skillopt._core.calls import Request, SkillFolder
+from pytest_skillopt._core.files import clean
+
+
+def for_target(request: Request, skill_folder: str) -> str:
+    """A forced skill goes in as text: no `/name` or `$name` loads every skill, or unchanged."""
+    parts = [request.system]
+    if request.skill and request.skill.forced:
+        text = skill_text(request.skill).replace("${CLAUDE_SKILL_DIR}", skill_folder)
+        parts.append(_prompt("forced_skill.md", folder=skill_folder, skill=text))
+    return "\n\n".join(filter(None, parts))
+
+
+def for_answer(system: str, unenforced_schema: dict[str, Any] | None) -> str:
+    parts = [system.strip() or _prompt("plain_reply.md")]
+    if unenforced_schema:
+        parts.append(_prompt("json_reply.md", schema=json.dumps(unenforced_schema)))
+    return "\n\n".join(parts)
+
+
+def skill_text(skill: SkillFolder) -> str:
+    return clean(skill.files["SKILL.md"].data.decode(errors="replace")).strip()
+
+
+def _prompt(name: str, **values: str) -> str:
+    template = (files(__package__) / "prompts" / name).read_text(encoding="utf-8")
+    return Template(template.strip()).substitute(values)

@@ -1,0 +1,109 @@
+"""The folder that an agent works in: what goes into it, and what the agent changed."""
+
+import os
+import re
+import shutil
+import stat
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from pytest_skillopt._backends.agents import worktree
+from pytest_skillopt._core import limits
+from pytest_skillopt._core.calls import Request
+from pytest_skillopt._core.errors import BackendError
+from pytest_skillopt._core.files import File, write_files
+
+
+class Workspace:
+    def __init__(
+        self, request: Request, scratch: Path, skill_homes: Sequence[str], timeout: float
+    ) -> None:
+        """`skill_homes` are where the agent looks for skills. The first gets the request's."""
+        self._inputs = request.files
+        self.skill_folder = ""
+        if request.checkout:
+            self.path = worktree.add(request.checkout, scratch, timeout)
+            # The commit may hold an older copy of the skill, under any name.
+            for home in skill_homes:
+                self._clear(home)
+        else:
+            self.path = scratch / "workspace"
+            self.path.mkdir()
+        write_files(self.path, request.files)
+        if request.skill:
+            name = re.sub(r"[^\w-]+", "-", request.skill.name, flags=re.ASCII).strip("-")[:64]
+            name = name or "skill"
+            for home in skill_homes:
+                self._clear(f"{home}/{name}")
+            self.skill_folder = f"{skill_homes[0]}/{name}"
+            write_files(self.path / self.skill_folder, request.skill.files)
+        self._before = {name: _stamp(status) for name, status in self._regular_files()}
+
+    def changes(self) -> tuple[dict[str, File], tuple[str, ...]]:
+        """The files made or changed, and the names of those deleted."""
+        gone = set(self._before)
+        touched = {}
+        size = 0
+        for name, status in self._regular_files():
+            gone.discard(name)
+            if _stamp(status) != self._before.get(name):
+                touched[name] = status
+                size += status.st_size
+                _check_limits(len(touched), size)
+        files = {name: self._read(name, touched[name]) for name in sorted(touched)}
+        changed = {name: file for name, file in files.items() if file != self._inputs.get(name)}
+        return changed, tuple(sorted(gone))
+
+    def relative(self, value: Any) -> Any:
+        """JSON-like data without the workspace's path, which differs in every rollout."""
+        match value:
+            case str():
+                inside = re.sub(re.escape(f"{self.path}/") + r"(?=[\w.])", "", value)
+                return inside.replace(str(self.path), ".").replace(str(self.path.parent), "..")
+            case dict():
+                return {self.relative(key): self.relative(item) for key, item in value.items()}
+            case list():
+                return [self.relative(item) for item in value]
+        return value
+
+    def _regular_files(self) -> Iterator[tuple[str, os.stat_result]]:
+        folders = [] if self.path.is_symlink() or not self.path.exists() else [""]
+        while folders:
+            folder = folders.pop()
+            with os.scandir(self.path / folder) as entries:
+                for entry in entries:
+                    name = folder + entry.name
+                    if entry.name == ".git" or name == self.skill_folder:
+                        continue
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(f"{name}/")
+                    elif entry.is_file(follow_symlinks=False):
+                        yield name, entry.stat(follow_symlinks=False)
+
+    def _read(self, name: str, status: os.stat_result) -> File:
+        descriptor = os.open(self.path / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        with os.fdopen(descriptor, "rb") as stream:
+            return File(stream.read(status.st_size), bool(status.st_mode & stat.S_IXUSR))
+
+    def _clear(self, folder: str) -> None:
+        """Remove a folder. A link on the way to it is removed, and not followed."""
+        path = self.path
+        for part in folder.split("/"):
+            path /= part
+            if path.is_symlink() or path.is_file():
+                path.unlink()
+        if path.is_dir():
+            shutil.rmtree(path)
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    """Changes with any write, so that a large checkout need not be read."""
+    return status.st_ino, status.st_size, status.st_mode, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _check_limits(count: int, size: int) -> None:
+    if count > limits.WORKSPACE_FILES:
+        raise BackendError(f"the agent wrote more than {limits.WORKSPACE_FILES:,} files")
+    if size > limits.WORKSPACE_BYTES:
+        raise BackendError(f"the agent wrote more than {limits.WORKSPACE_BYTES:,} bytes of files")
