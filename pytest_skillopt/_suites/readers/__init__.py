@@ -1,0 +1,95 @@
+"""Case files of every format become the one `Case`. The content decides which format it is."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, Protocol
+
+from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._suites.case import Case
+from pytest_skillopt._suites.readers.document import Document, read_document
+from pytest_skillopt._suites.readers.evals import CHECK_KEYS, EvalsReader, looks_like_a_check
+from pytest_skillopt._suites.readers.gbrain import GbrainReader
+from pytest_skillopt._suites.readers.native import NativeReader
+from pytest_skillopt._suites.readers.record import BadCaseError, ReadContext, shown
+from pytest_skillopt._suites.readers.schema import case_json_schema
+from pytest_skillopt._suites.readers.sleep_tasks import SleepTasksReader, case_from_task
+from pytest_skillopt._suites.readers.triggers import TriggerReader
+
+__all__ = ["ReadContext", "case_from_task", "case_json_schema", "read_cases"]
+
+_MOST_ALIKE = 10
+
+
+class _Reader(Protocol):
+    def __init__(self, document: Document, context: ReadContext) -> None: ...
+
+    def read(self, keys: dict[str, Any], line: int, number: int) -> Case: ...
+
+
+def read_cases(path: Path, context: ReadContext) -> list[Case]:
+    """The file's cases, or one InputError that lists all that is wrong with it."""
+    document = read_document(path)
+    reader = _reader_for(document)(document, context)
+    cases = []
+    lines: dict[str, int] = {}
+    for number, (line, keys) in enumerate(document.records):
+        if document.hopeless:
+            break
+        try:
+            cases.append(reader.read(keys, line, number))
+            name = cases[-1].id
+        except BadCaseError as error:
+            for cause, fix in error.problems:
+                document.complain(line, cause, fix)
+            name = str(keys.get("id") or keys.get("task_id") or "")
+        if name in lines:
+            cause = f"the id {shown(name)} is repeated: line {lines[name]} has it too"
+            document.complain(line, cause, "give each case its own id")
+        elif name:
+            lines[name] = line
+    if not cases and not document.problems:
+        document.complain(None, "the file has no cases", "add one, or remove the file")
+    if document.problems:
+        raise InputError(*_summary(document))
+    return cases
+
+
+def _reader_for(document: Document) -> type[_Reader]:
+    keys = {key for _, record in document.records for key in record}
+    if "grader" in keys:
+        return NativeReader
+    if "intent" in keys or "tasks" in document.head:
+        return SleepTasksReader
+    if {"task_id", "judge"} <= keys:
+        return GbrainReader
+    has_checks = not keys.isdisjoint(CHECK_KEYS)
+    if "should_trigger" in keys:
+        has_more = has_checks or "files" in keys or any(map(looks_like_a_check, keys))
+        return EvalsReader if has_more else TriggerReader
+    # In a cases.jsonl, a forgotten grader must not turn into paid calls to the judge.
+    if has_checks and not document.path.name.endswith("cases.jsonl"):
+        return EvalsReader
+    if "query" in keys:
+        return TriggerReader
+    if "evals" in document.head or document.path.name == "evals.json":
+        return EvalsReader
+    return NativeReader
+
+
+def _summary(document: Document) -> list[Problem]:
+    """The problems by line. One that the whole file shares is shown thrice, and then counted."""
+    by_fix = defaultdict(list)
+    for problem in sorted(document.problems, key=lambda problem: problem.line or 0):
+        by_fix[problem.fix].append(problem)
+    problems = []
+    for fix, alike in by_fix.items():
+        if len(alike) > _MOST_ALIKE:
+            cause = f"{alike[3].cause} (and {len(alike) - 4:,} more like it)"
+            alike[3:] = [Problem(document.path, cause, fix, alike[3].line)]
+        problems += alike
+    problems.sort(key=lambda problem: problem.line or 0)
+    if document.hopeless:
+        cause = f"reading stopped after {len(document.problems):,} problems"
+        fix = "if this file belongs to another tool, rename it or move it away from the skill"
+        problems.append(Problem(document.path, cause, fix))
+    return problems

@@ -1,0 +1,178 @@
+"""A case file as JSON values with their line numbers, whether it is JSON lines or one document."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pytest_skillopt._core import limits
+from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._core.files import read_text
+from pytest_skillopt._suites.readers.strict_json import DECODER, TOO_DEEP, explain, find_flaw
+
+MOST_CASES = 100_000
+MOST_PROBLEMS = 1000
+REVIEW_MARK = "# BOOTSTRAP_PENDING_REVIEW"
+
+_TASK_KEYS = ("task", "question", "prompt", "query", "intent")
+_TRIGGER_LISTS = ("should_trigger", "should_not_trigger")
+_CASE_LISTS = ("data", "evals", "cases", "queries", "tasks")
+_SPACE = re.compile(r"[ \t\n]*")
+_SEPARATOR = re.compile(r"[ \t\n]*[,:]?[ \t\n]*")
+
+
+@dataclass
+class Document:
+    path: Path
+    records: list[tuple[int, dict[str, Any]]] = field(default_factory=list)
+    """Each case's line and keys."""
+    head: dict[str, Any] = field(default_factory=dict)
+    """The object that wraps the list of cases, if there is one."""
+    awaits_review: bool = False
+    problems: list[Problem] = field(default_factory=list)
+
+    def complain(self, line: int | None, cause: str, fix: str) -> None:
+        self.problems.append(Problem(self.path, cause, fix, line))
+
+    def add(self, line: int, value: Any) -> None:
+        if len(self.records) == MOST_CASES:
+            cause = f"the file has more than the limit of {MOST_CASES:,} cases"
+            raise InputError(Problem(self.path, cause, "split it", line))
+        if flaw := find_flaw(value):
+            self.complain(line, *flaw)
+        elif isinstance(value, dict):
+            self.records.append((line, value))
+        else:
+            self.complain(line, "a case must be a JSON object", 'write it as {"task": ...}')
+
+    @property
+    def hopeless(self) -> bool:
+        return len(self.problems) >= MOST_PROBLEMS
+
+
+def read_document(path: Path) -> Document:
+    text = read_text(path)
+    _refuse_long_lines(path, text)
+    document = Document(path)
+    try:
+        value = DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data" and _is_one_value(path, text):
+            document.complain(*explain(error))
+        else:
+            _read_lines(document, text)
+    except RecursionError:
+        _read_lines(document, text)
+    else:
+        _read_whole(document, text, value)
+    return document
+
+
+def _refuse_long_lines(path: Path, text: str) -> None:
+    data = text.encode()
+    start = 0
+    while len(data) - start > limits.LINE_BYTES:
+        end = data.rfind(b"\n", start, start + limits.LINE_BYTES + 1)
+        if end < 0:
+            cause = f"the line is longer than the limit of {limits.LINE_BYTES:,} bytes"
+            fix = "put each case on its own line, and large inputs in `files`"
+            raise InputError(Problem(path, cause, fix, data.count(b"\n", 0, start) + 1))
+        start = end + 1
+
+
+def _is_one_value(path: Path, text: str) -> bool:
+    first_line = text.lstrip().partition("\n")[0].rstrip()
+    if path.suffix == ".json":
+        return bool(first_line)
+    return first_line.startswith("[") or first_line.endswith("[")
+
+
+def _read_lines(document: Document, text: str) -> None:
+    """Read each block apart, so that a broken line does not hide the next."""
+    opening = re.search(r"(?m)^[ \t]*(?=\{)", text)
+    indent = opening[0] if opening else ""
+    line = 1
+    start = 0
+    for boundary in re.finditer(rf"\n(?=(?:{indent})?[{{#/])|\Z", text):
+        block = text[start : boundary.end()]
+        _read_block(document, block, line)
+        if document.hopeless:
+            return
+        line += block.count("\n")
+        start = boundary.end()
+
+
+def _read_block(document: Document, block: str, line: int) -> None:
+    start = end = 0
+    while (position := _skip(_SPACE, block, end)) < len(block) and not document.hopeless:
+        line += block.count("\n", start, position)
+        start = position
+        if block.startswith(REVIEW_MARK, start):
+            document.awaits_review = True
+            end = start + len(REVIEW_MARK)
+            continue
+        try:
+            value, end = DECODER.raw_decode(block, start)
+        except json.JSONDecodeError as error:
+            line_in_block, cause, fix = explain(error)
+            document.complain(line - block.count("\n", 0, start) + line_in_block - 1, cause, fix)
+            return
+        except RecursionError:
+            document.complain(line, *TOO_DEEP)
+            return
+        document.add(line, value)
+
+
+def _read_whole(document: Document, text: str, value: Any) -> None:
+    start = _skip(_SPACE, text, 0)
+    line = text.count("\n", 0, start) + 1
+    if isinstance(value, list):
+        _read_list(document, text, start)
+    elif lists := _lists_of_cases(value):
+        for name in lists:
+            value[name] = []
+        document.head = value
+        if flaw := find_flaw(value):
+            document.complain(line, *flaw)
+        members = _members(text, start)
+        for (_, name), (position, _) in zip(members, members, strict=True):
+            if name in lists:
+                _read_list(document, text, position, name)
+    else:
+        document.add(line, value)
+
+
+def _lists_of_cases(value: Any) -> list[str]:
+    if not isinstance(value, dict) or any(key in value for key in ("grader", *_TASK_KEYS)):
+        return []
+    return [name for name in _CASE_LISTS + _TRIGGER_LISTS if isinstance(value.get(name), list)]
+
+
+def _read_list(document: Document, text: str, opening: int, name: str = "") -> None:
+    line = 1
+    start = 0
+    for position, value in _members(text, opening):
+        line += text.count("\n", start, position)
+        start = position
+        if name in _TRIGGER_LISTS:
+            keys = value if type(value) is dict else {"query": value}
+            value = {"should_trigger": name == "should_trigger", **keys}
+        document.add(line, value)
+        if document.hopeless:
+            return
+
+
+def _members(text: str, opening: int) -> Iterator[tuple[int, Any]]:
+    """The items of a valid array, or an object's keys and values in turn, with their offsets."""
+    position = _skip(_SPACE, text, opening + 1)
+    while text[position] not in "]}":
+        value, end = DECODER.raw_decode(text, position)
+        yield position, value
+        position = _skip(_SEPARATOR, text, end)
+
+
+def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
+    match = pattern.match(text, position)
+    return match.end() if match else position

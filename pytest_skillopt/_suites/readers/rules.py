@@ -1,0 +1,115 @@
+"""Other tools' mechanical checks. Each tool has a table of its own, since the same op differs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal
+
+from pydantic import SerializeAsAny
+
+from pytest_skillopt._core.errors import did_you_mean
+from pytest_skillopt._suites.readers.record import BadCaseError, shown
+from skillopt_graders import Grade, Grader, Reply
+from skillopt_graders._grader import Need
+from skillopt_graders._parse import SpecError, build
+
+
+@dataclass(frozen=True)
+class Op:
+    holds: Callable[[Reply, Any], bool]
+    wish: str
+    """What the reply must do, with `{}` for the argument."""
+    arg: Literal["wanted", "text", "pattern", "count", "tool", "none"]
+    """`wanted` is a text that every passing reply holds."""
+
+
+class Rule(Grader):
+    OPS: ClassVar[Mapping[str, Op]]
+
+    type: str = "rule"
+    op: str
+    arg: str | int | float | None = None
+
+    def grade(self, reply: Reply) -> Grade:
+        if self.OPS[self.op].holds(replace(reply, text=self._graded_text(reply)), self.arg):
+            return Grade(1, 1.0)
+        return Grade(0, 0.0, f"the reply must {self}")
+
+    def __str__(self) -> str:
+        return self.OPS[self.op].wish.format(self.arg)
+
+    def _graded_text(self, reply: Reply) -> str:
+        """Unlike our own graders, these see `<answer>` tags, which a rule may ask for."""
+        if reply.text.lstrip().startswith("<think>"):
+            return reply.text.partition("</think>")[2].lstrip()
+        return reply.text
+
+    def _needs(self) -> frozenset[Need]:
+        return frozenset({"agent"} if self.op == "tool_called" else ())
+
+    def _internals(self) -> tuple[str, ...]:
+        return (str(self.arg),) if self.OPS[self.op].arg == "pattern" else ()
+
+    def _wanted(self) -> tuple[str, ...]:
+        return (str(self.arg),) if self.OPS[self.op].arg == "wanted" else ()
+
+
+class Checklist(Grader):
+    """Every check must pass. `soft` is the share that do, and each criterion is one check."""
+
+    type: str = "checklist"
+    graders: tuple[SerializeAsAny[Grader], ...]
+
+    def grade(self, reply: Reply) -> Grade:
+        grades = [grader.grade(reply) for grader in self.graders]
+        parts: dict[str, bool] = {}
+        passed = checks = 0.0
+        for grader, grade in zip(self.graders, grades, strict=True):
+            parts |= grade.parts or {str(grader): bool(grade.hard)}
+            weight = len(grade.parts) if grader.type == "rubric" else 1
+            passed += weight * grade.soft
+            checks += weight
+        detail = "\n".join(grade.detail for grade in grades if not grade.hard)
+        return Grade(min(grade.hard for grade in grades), passed / checks, detail, parts=parts)
+
+    def _needs(self) -> frozenset[Need]:
+        return frozenset(need for grader in self.graders for need in grader._needs())
+
+    def _internals(self) -> tuple[str, ...]:
+        return tuple(text for grader in self.graders for text in grader._internals())
+
+    def _wanted(self) -> tuple[str, ...]:
+        return tuple(text for grader in self.graders for text in grader._wanted())
+
+
+def checklist(graders: Sequence[Grader]) -> Grader | None:
+    return Checklist(graders=tuple(graders)) if len(graders) > 1 else next(iter(graders), None)
+
+
+def built_in(kind: type[Grader], **keys: Any) -> Grader:
+    try:
+        return build(kind, keys)
+    except SpecError as error:
+        raise BadCaseError(*error.problems) from None
+
+
+def read_rules(
+    checks: Sequence[Any], rule: type[Rule], read_arg: Callable[[Op, Any], Any]
+) -> list[Grader]:
+    """The `{"op", "arg"}` objects of a rule judge. `read_arg` raises ValueError(cause, fix)."""
+    rules: list[Grader] = []
+    problems = []
+    for check in checks:
+        op = check.get("op") if isinstance(check, dict) else None
+        if not isinstance(op, str):
+            problems.append((f"the check {shown(check)} has no `op`", 'write {"op", "arg"}'))
+        elif op not in rule.OPS:
+            problems.append((f"unknown op {shown(op)}", did_you_mean(op, rule.OPS)))
+        else:
+            try:
+                rules.append(rule(op=op, arg=read_arg(rule.OPS[op], check.get("arg"))))
+            except ValueError as error:
+                cause, fix = error.args
+                problems.append((f"the `arg` of `{op}` {cause}", fix))
+    if problems:
+        raise BadCaseError(*problems)
+    return rules

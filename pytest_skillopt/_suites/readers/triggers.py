@@ -1,0 +1,48 @@
+"""Trigger sets: requests on which the agent should, or should not, load the skill."""
+
+from typing import Any
+
+from pydantic import AliasChoices, Field
+
+from pytest_skillopt._suites.case import Case
+from pytest_skillopt._suites.readers.document import Document
+from pytest_skillopt._suites.readers.record import (
+    IdMaker,
+    Label,
+    ReadContext,
+    Record,
+    Text,
+    read_split,
+    validate,
+)
+from pytest_skillopt._suites.readers.rules import built_in
+from skillopt_graders._actions import SkillTriggered
+
+
+class _Query(Record):
+    id: Label = ""
+    query: Text = Field(validation_alias=AliasChoices("query", "prompt", "question", "task"))
+    should_trigger: bool
+    rationale: str = ""
+    split: str = ""
+
+
+class TriggerReader:
+    def __init__(self, document: Document, context: ReadContext) -> None:
+        self._path = document.path
+        self._make_id = IdMaker("trigger")
+
+    def read(self, keys: dict[str, Any], line: int, number: int) -> Case:
+        record = validate(_Query, keys)
+        return Case(
+            id=record.id or self._make_id(record.query),
+            task=record.query,
+            grader=built_in(SkillTriggered, expect=record.should_trigger),
+            source=self._path,
+            line=line,
+            task_type="should_trigger" if record.should_trigger else "should_not_trigger",
+            reference_text=record.rationale,
+            split=read_split(record.split),
+            trigger=True,
+            metadata=record.metadata,
+        )
