@@ -1,0 +1,85 @@
+"""`local[:NAME or FOLDER]`."""
+
+import re
+import threading
+from concurrent.futures import CancelledError
+from pathlib import Path
+from typing import Any
+
+from pytest_skillopt._backends.base import Backend
+from pytest_skillopt._backends.local.engine import Engine
+from pytest_skillopt._backends.local.job import Job
+from pytest_skillopt._core.calls import Request, Response
+from pytest_skillopt._core.errors import BackendError, FatalError
+from pytest_skillopt._suites.model_spec import ModelSpec
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+LARGE_BILLIONS = 14
+
+
+class Local(Backend):
+    deterministic = True
+    paid = False
+    default_max_tokens = 128
+
+    def __init__(self, spec: ModelSpec, *, root: Path, timeout: float) -> None:
+        super().__init__(spec, root=root, timeout=timeout)
+        self._name = spec.name or DEFAULT_MODEL
+        self._folder = _folder(self._name, root)
+        self.small = _billions(self._name) < LARGE_BILLIONS
+        self._lock = threading.Lock()
+        self._engine: Engine | None = None
+        self._jobs: set[Job] = set()
+        self._closed = False
+
+    def identity(self) -> dict[str, Any]:
+        identity: dict[str, Any] = {"model": f"local:{self._name}"}
+        if self._folder:  # A model that is trained further keeps its folder's name.
+            files = {path.name: path.stat() for path in self._folder.iterdir() if path.is_file()}
+            identity["files"] = {n: [s.st_size, s.st_mtime_ns] for n, s in sorted(files.items())}
+        return identity
+
+    def credential(self) -> str:
+        return "no key; runs on this machine"
+
+    def complete(self, request: Request) -> Response:
+        job = Job(request, self.timeout)
+        with self._lock:
+            if self._closed:
+                raise BackendError("the local model was stopped")
+            self._engine = self._engine or Engine.acquire(str(self._folder or self._name))
+            self._jobs.add(job)
+            self._engine.submit(job)
+        try:
+            return job.future.result()
+        except CancelledError:
+            raise BackendError("the local model was stopped") from None
+        finally:
+            job.future.cancel()  # Matters when the wait was interrupted.
+            with self._lock:
+                self._jobs.discard(job)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            engine, self._engine = self._engine, None
+            for job in self._jobs:
+                job.future.cancel()
+        if engine:
+            engine.release()
+
+
+def _folder(name: str, root: Path) -> Path | None:
+    path = root / Path(name).expanduser()
+    if path.is_dir():
+        return path.resolve()
+    if name.startswith((".", "/", "~")):
+        fix = "name the folder that holds the model's config.json"
+        raise FatalError(f"local:{name}: there is no folder {path}\n    fix: {fix}")
+    return None
+
+
+def _billions(name: str) -> float:
+    """The size that a name such as `Qwen3-32B` states, or 0."""
+    sizes = re.findall(r"(?i)(?<![a-z\d.])(\d+(?:\.\d+)?)b(?![a-z\d])", Path(name).name)
+    return max(map(float, sizes), default=0)
