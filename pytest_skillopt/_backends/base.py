@@ -23,6 +23,10 @@ class Backend(ABC):
     """As an optimizer it needs narrow, plain-text prompts."""
     paid: bool = True
     """Calls cost money or a subscription's allowance."""
+    reports_cost: bool = False
+    """Each reply's usage says what it cost, so no price is needed."""
+    default_max_tokens: int = 4096
+    """The longest reply from it as target, unless `max_reply_tokens` is set."""
 
     def __init__(self, spec: ModelSpec, *, root: Path, timeout: float) -> None:
         self.spec = spec

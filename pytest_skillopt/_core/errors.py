@@ -1,7 +1,7 @@
 """Every failure that we report in our own words. None of them is ever a score."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -67,6 +67,23 @@ class BudgetError(SkilloptError):
 
 class UnusableReplyError(SkilloptError):
     """A model was asked twice for a reply of a certain form, and did not give one."""
+
+
+class CaseError(SkilloptError):
+    """A case could not be run or graded."""
+
+
+class StoppedError(SkilloptError):
+    """The run was ended before this was done."""
+
+
+def first_of(errors: Sequence[SkilloptError]) -> SkilloptError:
+    """The error that stands for several: a real failure before a budget or a pause."""
+    if failures := [e for e in errors if not isinstance(e, BudgetError | PausedError)]:
+        return failures[0]
+    if pauses := [str(error) for error in errors if isinstance(error, PausedError)]:
+        return PausedError("\n".join(dict.fromkeys(pauses)))
+    return errors[0]
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -1,11 +1,13 @@
 """Reading users' files, and writing ours so that none is ever half-written."""
 
 import codecs
+import hashlib
 import os
 import stat
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from pytest_skillopt._core import limits
@@ -20,6 +22,10 @@ class File:
 
     data: bytes
     executable: bool = False
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
 
 
 Files = Mapping[str, File]
@@ -38,6 +44,43 @@ def read_file(path: Path, limit: int = limits.FILE_BYTES) -> File:
     except OSError as error:
         cause = f"cannot read the file: {error.strerror}"
         raise InputError(Problem(path, cause, "check its path and permissions")) from None
+
+
+def read_files(paths: Mapping[str, Path]) -> dict[str, File]:
+    """Read what goes into one workspace, or refuse at once if that is past the limits."""
+    total = 0
+    for number, path in enumerate(paths.values(), 1):
+        total += path.stat().st_size if path.exists() else 0
+        if number > limits.WORKSPACE_FILES or total > limits.WORKSPACE_BYTES:
+            cause = (
+                f"with this file, a workspace would pass its limit of {limits.WORKSPACE_FILES:,} "
+                f"files and {limits.WORKSPACE_BYTES // limits.MB} MB"
+            )
+            raise InputError(Problem(path, cause, "move what the agent does not need elsewhere"))
+    return {name: read_file(path) for name, path in paths.items()}
+
+
+def list_files(folder: Path, keep: Callable[[Path], bool] = lambda _: True) -> dict[str, Path]:
+    """The files under a folder by relative path, stopping just past the workspace limit.
+
+    A linked folder is followed only if `keep` allows it and it does not lead back up.
+    """
+    found: dict[str, Path] = {}
+    waiting: list[tuple[Path, frozenset[Path]]] = [(folder, frozenset())]
+    for _ in range(limits.WORKSPACE_FILES):
+        if not waiting or len(found) > limits.WORKSPACE_FILES:
+            break
+        parent, above = waiting.pop()
+        above |= {parent.resolve(), *parent.resolve().parents}
+        for path in filter(keep, parent.iterdir()):
+            if path.is_file():
+                found[path.relative_to(folder).as_posix()] = path
+            elif path.is_dir() and path.resolve() not in above:
+                waiting.append((path, above))
+    else:
+        cause = f"it holds over {limits.WORKSPACE_FILES:,} folders"
+        raise InputError(Problem(folder, cause, "move what the agent does not need elsewhere"))
+    return dict(sorted(found.items()))
 
 
 def read_exact_text(path: Path, limit: int = limits.FILE_BYTES) -> str:

@@ -31,4 +31,6 @@ class Case:
     checkout: Checkout | None = None
     python: bool = False
     """The case is a pytest test, whose node id is `id`."""
+    line_id: str = ""
+    """For a test that is parametrized over a case file, the id that the file gives."""
     metadata: Mapping[str, Any] = field(default_factory=dict)

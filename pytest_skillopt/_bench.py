@@ -1,0 +1,113 @@
+"""All that training and the gate know of the world: a bench to run cases, and a model to ask."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any, Generic, Protocol, TypeVar
+
+from pytest_skillopt._core.errors import SkilloptError
+from pytest_skillopt._suites.case import Case
+from pytest_skillopt._suites.skill import Skill
+from skillopt_graders import Grade, Stop, ToolCall
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One rollout to be made."""
+
+    skill: Skill
+    case: Case
+    trial: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transcript:
+    """What was asked and answered in a rollout."""
+
+    task: str = ""
+    reply: str = ""
+    stop: Stop = "complete"
+    tool_calls: tuple[ToolCall, ...] = ()
+    files: Mapping[str, str] = field(default_factory=dict)
+    """The start of each file that the agent made."""
+    keys: tuple[str, ...] = ()
+    """Its calls in the store."""
+
+
+@dataclass(frozen=True)
+class Rollout:
+    draw: Draw
+    transcript: Transcript
+    outcome: Grade | SkilloptError
+
+    @property
+    def case(self) -> Case:
+        return self.draw.case
+
+    @property
+    def error(self) -> SkilloptError | None:
+        return self.outcome if isinstance(self.outcome, SkilloptError) else None
+
+    @property
+    def grade(self) -> Grade:
+        """Raises the rollout's error, so that an error cannot be read as a score."""
+        if isinstance(self.outcome, SkilloptError):
+            raise self.outcome
+        return self.outcome
+
+
+class Bench(Protocol):
+    @property
+    def deterministic(self) -> bool:
+        """Whether one draw tells all there is to know."""
+
+    def run(self, draws: Sequence[Draw]) -> list[Rollout]:
+        """Make the draws together, and raise if any fails. A draw made before is free."""
+
+    def keep_back(self, draws: Sequence[Draw]) -> None:
+        """From now on, leave enough of the budget for draws like these."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question(Generic[T]):
+    purpose: str
+    system: str
+    prompt: str
+    read: Callable[[str], T]
+    """Raises ValueError, saying what is wrong, for a reply that cannot be used."""
+    schema: dict[str, Any] | None = None
+    trial: int = 0
+    max_tokens: int = 8192
+
+
+@dataclass(frozen=True)
+class Answer(Generic[T]):
+    value: T | None
+    """None if the reply was unusable twice."""
+    keys: tuple[str, ...]
+    complaint: str = ""
+
+
+class Advisor(Protocol):
+    @property
+    def small(self) -> bool:
+        """Whether it needs narrow, plain-text questions."""
+
+    def ask_all(self, questions: Sequence[Question[T]]) -> list[Answer[T]]: ...
+
+
+def draws_of(skill: Skill, cases: Iterable[Case], trials: int = 1) -> list[Draw]:
+    return [Draw(skill, case, trial) for case in cases for trial in range(trials)]
+
+
+def by_case(rollouts: Iterable[Rollout]) -> dict[str, list[Rollout]]:
+    grouped: dict[str, list[Rollout]] = {}
+    for rollout in rollouts:
+        grouped.setdefault(rollout.case.id, []).append(rollout)
+    return grouped
+
+
+def pass_rate(rollouts: Iterable[Rollout]) -> float:
+    return fmean(rollout.grade.hard for rollout in rollouts)

@@ -1,0 +1,67 @@
+"""The threads that all suites of a run share, and the signal that stops them."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from pytest_skillopt._core.errors import SkilloptError
+
+T = TypeVar("T")
+
+
+class Halt:
+    """Once it is set, no new call starts."""
+
+    def __init__(self) -> None:
+        self.reason: SkilloptError | None = None
+        self._event = threading.Event()
+
+    def set(self, reason: SkilloptError) -> None:
+        self.reason = self.reason or reason
+        self._event.set()
+
+    def check(self) -> None:
+        if self.reason:
+            raise type(self.reason)(*self.reason.args)
+
+    def sleep(self, seconds: float) -> None:
+        self._event.wait(seconds)
+        self.check()
+
+
+class Pool:
+    """Like ThreadPoolExecutor, whose threads would hold Ctrl-C up until a hung call timed out."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._lock = threading.Lock()
+
+    def submit(self, task: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+        self._tasks.put((future, task))
+        with self._lock:
+            if len(self._threads) < self._size:
+                self._threads.append(threading.Thread(target=self._work, daemon=True))
+                self._threads[-1].start()
+        return future
+
+    def close(self, patience: float | None = None) -> None:
+        """Wait for what was submitted, for at most `patience` seconds."""
+        deadline = None if patience is None else time.monotonic() + patience
+        for _ in self._threads:
+            self._tasks.put(None)
+        for thread in self._threads:
+            thread.join(None if deadline is None else max(0, deadline - time.monotonic()))
+
+    def _work(self) -> None:
+        while entry := self._tasks.get():
+            future, task = entry
+            try:
+                future.set_result(task())
+            except BaseException as error:
+                future.set_exception(error)

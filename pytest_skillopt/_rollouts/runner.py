@@ -1,0 +1,221 @@
+"""Run a suite's cases under any skill: build the request, make the call, grade the reply."""
+
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pytest_skillopt._bench import Draw, Question, Rollout, Transcript
+from pytest_skillopt._core.calls import Request, Response, SkillFolder
+from pytest_skillopt._core.errors import BudgetError, CaseError, SkilloptError, first_of
+from pytest_skillopt._core.files import File, read_files, write_files
+from pytest_skillopt._core.text import estimate_tokens, shown
+from pytest_skillopt._rollouts.budget import NO_CAPS, Account, Spend
+from pytest_skillopt._rollouts.model import Call, Model
+from pytest_skillopt._rollouts.shared import Shared
+from pytest_skillopt._suites.case import Case
+from pytest_skillopt._suites.suite import Suite
+from skillopt_graders import Grade, GraderError, Reply
+from skillopt_graders._reply import Context, Judge
+
+T = TypeVar("T")
+
+PythonTests = Callable[["Runner", Draw], Future[Rollout]]
+"""Starts a draw of a case that is a pytest test."""
+
+_FILE_EXCERPT = 1500
+_TYPICAL_REPLY_TOKENS = 300
+
+
+class Runner:
+    def __init__(
+        self,
+        suite: Suite,
+        target: Model,
+        judge: Callable[[], Model],
+        shared: Shared,
+        account: Account,
+        python_tests: PythonTests | None = None,
+    ) -> None:
+        self.suite = suite
+        self.target = target
+        self.shared = shared
+        self._judge = judge
+        self._account = account
+        self._python_tests = python_tests
+        self._started: dict[tuple[str, str, int], Future[Rollout]] = {}
+        self._lock = threading.Lock()
+
+    @cached_property
+    def deterministic(self) -> bool:
+        if self.suite.settings.deterministic is not None:
+            return self.suite.settings.deterministic
+        judged = any(map(needs_judge, self.suite.cases))
+        return self.target.backend.deterministic and (
+            not judged or self._judge().backend.deterministic
+        )
+
+    def start(self, draw: Draw) -> Future[Rollout]:
+        """Each draw is made once, unless the budget refused it: that may have changed since."""
+        name = (draw.skill.digest, draw.case.id, draw.trial)
+        with self._lock:
+            future = self._started.get(name)
+            if future is None or (future.done() and isinstance(future.result().error, BudgetError)):
+                if draw.case.python:
+                    assert self._python_tests is not None
+                    future = self._python_tests(self, draw)
+                else:
+                    future = self.shared.pool.submit(partial(self._roll_out, draw))
+                self._started[name] = future
+            return future
+
+    def run(self, draws: Sequence[Draw]) -> list[Rollout]:
+        rollouts = [future.result() for future in [self.start(draw) for draw in draws]]
+        if errors := [rollout.error for rollout in rollouts if rollout.error]:
+            raise first_of(errors)
+        return rollouts
+
+    def finished(self) -> list[Rollout]:
+        """Every rollout so far, in the order in which they were asked for."""
+        with self._lock:
+            return [future.result() for future in self._started.values() if future.done()]
+
+    def keep_back(self, draws: Sequence[Draw]) -> None:
+        if self.shared.budget.caps != NO_CAPS:
+            self.shared.budget.keep_back(self._account, self.cost_to_make(draws))
+
+    def cost_to_make(self, draws: Sequence[Draw]) -> Spend:
+        """Exact in calls. Tokens are the largest rollout so far, with room for one worst case."""
+        if not draws:
+            return Spend()
+        request = self.request(draws[0], max((draw.case.task for draw in draws), key=len), {})
+        reply = min(request.max_tokens, _TYPICAL_REPLY_TOKENS)
+        size = estimate_tokens(request.system + request.prompt)
+        each = self.target.spend_on(size, 0 if self.target.tally.calls else reply)
+        total = each.at_least(self.target.tally.largest) * sum(map(self._calls_in, draws))
+        if judged := sum(needs_judge(draw.case) for draw in draws):
+            judge = self._judge()
+            total += judge.spend_on(size + reply, reply).at_least(judge.tally.largest) * judged
+        return total + self.target.worst_case(request) - Spend(calls=1)
+
+    def request(self, draw: Draw, prompt: str, files: dict[str, File]) -> Request:
+        skill, backend = draw.skill, self.target.backend
+        folder = None
+        if backend.agentic and skill.text:
+            installed = {**skill.files, "SKILL.md": File(skill.prompt.encode())}
+            folder = SkillFolder(name=skill.name, files=installed, forced=not draw.case.trigger)
+        texts = [skill.instructions, "" if backend.agentic else skill.prompt]
+        return Request(
+            purpose="target",
+            system="\n\n".join(filter(None, texts)),
+            prompt=prompt,
+            trial=draw.trial,
+            max_tokens=self.suite.settings.max_reply_tokens or backend.default_max_tokens,
+            skill=folder,
+            files=files,
+            checkout=draw.case.checkout if backend.agentic else None,
+        )
+
+    def reply(
+        self, draw: Draw, task: str, response: Response, workspace: Path | None, judge: Judge
+    ) -> Reply:
+        context = Context(
+            task=task,
+            reference_text=draw.case.reference_text,
+            suite_dir=self.suite.folder,
+            case_dir=draw.case.source.parent,
+            judge=judge,
+            sandbox=self.suite.settings.sandbox,
+        )
+        return Reply(
+            response.text,
+            tool_calls=response.tool_calls,
+            workspace=workspace,
+            usage=response.usage,
+            stop=response.stop,
+            skill_triggered=response.skill_triggered,
+            _context=context,
+        )
+
+    def ask_judge(
+        self, trial: int, system: str, prompt: str, schema: dict[str, Any], read: Callable[[str], T]
+    ) -> T:
+        question = Question(
+            purpose="judge", system=system, prompt=prompt, schema=schema, read=read, trial=trial
+        )
+        return self._judge().ask_for(question)
+
+    def _calls_in(self, draw: Draw) -> int:
+        if not draw.case.python:
+            return 1
+        return max([1, *(len(rollout.transcript.keys) for rollout in self.finished())])
+
+    def _roll_out(self, draw: Draw) -> Rollout:
+        case = draw.case
+        transcript = Transcript(task=case.task)
+        try:
+            self.shared.halt.check()
+            files = read_files(case.files)
+            call = self.target.call(self.request(draw, case.task, files))
+            transcript = transcript_of([(case.task, call)])
+            return Rollout(draw, transcript, self._grade(draw, files, call.response))
+        except SkilloptError as error:
+            return Rollout(draw, transcript, error.with_traceback(None))
+        except Exception as error:
+            why = error if isinstance(error, GraderError) else repr(error)
+            return Rollout(draw, transcript, CaseError(f"{case.id} could not be graded: {why}"))
+
+    def _grade(self, draw: Draw, files: dict[str, File], response: Response) -> Grade:
+        grader = draw.case.grader
+        assert grader is not None
+        with self._workspace(files, response) as workspace:
+            judge = partial(self.ask_judge, draw.trial)
+            grade = grader(self.reply(draw, draw.case.task, response, workspace, judge))
+        if not (isinstance(grade, Grade) and grade.hard in (0, 1) and 0 <= grade.soft <= 1):
+            raise GraderError(f"{grader.type} gave {grade!r}, not a Grade between 0 and 1")
+        return grade
+
+    @contextmanager
+    def _workspace(self, files: dict[str, File], response: Response) -> Iterator[Path | None]:
+        """The workspace as the agent left it, rebuilt from the store for each grading."""
+        if not self.target.backend.agentic:
+            yield None
+            return
+        with tempfile.TemporaryDirectory(prefix="skillopt-grade-") as folder:
+            kept = {name: file for name, file in files.items() if name not in response.deleted}
+            write_files(Path(folder), kept | response.files)
+            yield Path(folder)
+
+
+def needs_judge(case: Case) -> bool:
+    return case.grader is not None and "judge" in case.grader._needs()
+
+
+def transcript_of(exchanges: Sequence[tuple[str, Call]]) -> Transcript:
+    """Several calls read as one, numbered."""
+
+    def joined(texts: list[str]) -> str:
+        if len(texts) == 1:
+            return texts[0]
+        return "\n\n".join(f"[call {number}]\n{text}" for number, text in enumerate(texts, 1))
+
+    responses = [call.response for _, call in exchanges]
+    return Transcript(
+        task=joined([prompt for prompt, _ in exchanges]),
+        reply=joined([response.text for response in responses]),
+        stop=next((r.stop for r in responses if r.stop != "complete"), "complete"),
+        tool_calls=tuple(call for response in responses for call in response.tool_calls),
+        files={name: _excerpt(file) for r in responses for name, file in r.files.items()},
+        keys=tuple(call.key for _, call in exchanges),
+    )
+
+
+def _excerpt(file: File) -> str:
+    start = file.data[: 10 * _FILE_EXCERPT]
+    if b"\0" in start:
+        return f"(binary, {len(file.data):,} bytes)"
+    return shown(start.decode(errors="replace"), _FILE_EXCERPT)

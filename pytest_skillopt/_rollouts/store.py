@@ -1,0 +1,244 @@
+"""Every finished model call, in one SQLite file, under a key made of what was really sent."""
+
+import hashlib
+import json
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from pytest_skillopt._core.calls import Request, Response
+from pytest_skillopt._core.errors import FatalError
+from pytest_skillopt._core.files import File, Files, make_private_folder
+from skillopt_graders import ToolCall, Usage
+
+FOLDER = ".skillopt"
+VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"SkOp")
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE calls (
+    key TEXT PRIMARY KEY, created REAL NOT NULL, model TEXT NOT NULL,
+    request TEXT NOT NULL, response TEXT NOT NULL
+);
+CREATE TABLE blobs (digest TEXT PRIMARY KEY, data BLOB NOT NULL);
+CREATE TABLE call_blobs (
+    key TEXT REFERENCES calls ON DELETE CASCADE, digest TEXT, PRIMARY KEY (key, digest)
+) WITHOUT ROWID;
+CREATE TABLE test_openings (suite TEXT NOT NULL, opened REAL NOT NULL);
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+
+
+@dataclass(frozen=True)
+class StoredCall:
+    """A call as `skillopt show` lays it out."""
+
+    key: str
+    model: str
+    created: float
+    purpose: str
+    system: str
+    prompt: str
+    files: Files
+    response: Response
+
+
+def key_for(identity: Mapping[str, Any], request: Request, repeat: int = 0) -> str:
+    """`repeat` tells apart the same request made twice by one test."""
+    sent = json.dumps([identity, _describe(request), repeat], sort_keys=True, default=str)
+    return hashlib.sha256(sent.encode()).hexdigest()
+
+
+class Store:
+    """Opened at its first use. Any number of threads and processes may share the file."""
+
+    def __init__(self, root: Path) -> None:
+        self.path = root / FOLDER / "store.sqlite"
+        self._lock = threading.Lock()
+        self._connection: sqlite3.Connection | None = None
+
+    def get(self, key: str) -> tuple[Response, float] | None:
+        """The response, and when it was stored."""
+        with self._database() as db:
+            row = db.execute("SELECT response, created FROM calls WHERE key = ?", [key]).fetchone()
+            return row and (_load_response(db, row[0]), row[1])
+
+    def put(self, key: str, model: str, request: Request, response: Response) -> None:
+        skill = request.skill.files if request.skill else {}
+        files = [_system(request), *skill.values(), *request.files.values()]
+        blobs = {file.digest: file.data for file in (*files, *response.files.values())}
+        row = [key, time.time(), model, json.dumps(_describe(request)), _dump_response(response)]
+        with self._database() as db:
+            db.execute("INSERT OR REPLACE INTO calls VALUES (?, ?, ?, ?, ?)", row)
+            db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blobs.items())
+            db.executemany(
+                "INSERT OR IGNORE INTO call_blobs VALUES (?, ?)", [(key, d) for d in blobs]
+            )
+
+    def forget(self, key: str) -> None:
+        with self._database() as db:
+            db.execute("DELETE FROM calls WHERE key = ?", [key])
+
+    def find(self, prefix: str) -> list[StoredCall]:
+        """The first few calls whose key starts so."""
+        query = "SELECT * FROM calls WHERE key BETWEEN ? AND ? LIMIT 5"
+        with self._database() as db:
+            return [_load_call(db, *row) for row in db.execute(query, [prefix, f"{prefix}~"])]
+
+    def note_test_opened(self, suite: str) -> int:
+        """Count one more scoring of a suite's test split, and return how many there have been."""
+        with self._database() as db:
+            db.execute("INSERT INTO test_openings VALUES (?, ?)", [suite, time.time()])
+            query = "SELECT count(*) FROM test_openings WHERE suite = ?"
+            return int(db.execute(query, [suite]).fetchone()[0])
+
+    def census(self) -> list[tuple[str, int, float]]:
+        """Each model, its number of calls, and the time of its oldest."""
+        with self._database() as db:
+            query = "SELECT model, count(*), min(created) FROM calls GROUP BY model ORDER BY model"
+            return db.execute(query).fetchall()
+
+    def prune(self, before: float) -> int:
+        """Delete the calls made before a time, and return their number."""
+        with self._database() as db:
+            deleted = db.execute("DELETE FROM calls WHERE created < ?", [before]).rowcount
+            db.execute("DELETE FROM blobs WHERE digest NOT IN (SELECT digest FROM call_blobs)")
+        with self._database() as db:
+            db.execute("VACUUM")
+        return deleted
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection:
+                self._connection.close()
+            self._connection = None
+
+    @contextmanager
+    def _database(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._lock:
+                self._connection = self._connection or self._connect()
+                with self._connection:
+                    yield self._connection
+        except (OSError, sqlite3.OperationalError) as error:
+            fix = "Check the disk's space and the folder's permissions, then run again"
+            raise FatalError(f"cannot use the store {self.path}: {error}. {fix}.") from None
+        except (sqlite3.Error, ValueError, LookupError, TypeError) as error:
+            fix = "It is left as it is. Move it away to start a new one"
+            raise FatalError(f"the store {self.path} is damaged: {error}. {fix}.") from None
+
+    def _connect(self) -> sqlite3.Connection:
+        folder = make_private_folder(self.path.parent)
+        with FileLock(folder / "store.lock", mode=0o600):
+            if not self.path.exists():
+                self.path.touch(mode=0o600)
+            db = sqlite3.connect(self.path, timeout=60, check_same_thread=False)
+            try:
+                self._prepare(db)
+            except BaseException:
+                db.close()
+                raise
+        return db
+
+    def _prepare(self, db: sqlite3.Connection) -> None:
+        [[version]] = db.execute("PRAGMA user_version")
+        [[application]] = db.execute("PRAGMA application_id")
+        [[tables]] = db.execute("SELECT count(*) FROM sqlite_master")
+        if version > VERSION:
+            raise FatalError(
+                f"the store {self.path} has version {version}, which is newer than this release "
+                f"reads ({VERSION}). It is left as it is. Upgrade pytest-skillopt."
+            )
+        if tables and application != _APPLICATION_ID:
+            raise ValueError("it is another program's database")
+        db.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON"
+        )
+        if not tables:
+            db.executescript(_SCHEMA)
+
+
+def _describe(request: Request) -> dict[str, Any]:
+    """Changing what this gives for an old request would orphan every stored call."""
+    skill = request.skill
+    return {
+        "purpose": request.purpose,
+        "system": _system(request).digest,
+        "prompt": request.prompt,
+        "schema": request.schema,
+        "trial": request.trial,
+        "max_tokens": request.max_tokens,
+        "skill": skill and [skill.name, skill.forced, _dump_files(skill.files)],
+        "files": _dump_files(request.files),
+        "commit": request.checkout and request.checkout.commit,
+    }
+
+
+def _system(request: Request) -> File:
+    return File(request.system.encode(errors="replace"))
+
+
+def _dump_files(files: Files) -> dict[str, tuple[str, bool]]:
+    return {name: (file.digest, file.executable) for name, file in files.items()}
+
+
+def _dump_response(response: Response) -> str:
+    return json.dumps(
+        {
+            "text": response.text,
+            "stop": response.stop,
+            "usage": response.usage and vars(response.usage),
+            "tool_calls": [asdict(call) for call in response.tool_calls],
+            "skill_triggered": response.skill_triggered,
+            "files": _dump_files(response.files),
+            "deleted": response.deleted,
+        },
+        default=str,
+    )
+
+
+def _load_blob(db: sqlite3.Connection, digest: str) -> bytes:
+    [[data]] = db.execute("SELECT data FROM blobs WHERE digest = ?", [digest])
+    return bytes(data)
+
+
+def _load_files(db: sqlite3.Connection, files: Mapping[str, Any]) -> dict[str, File]:
+    return {name: File(_load_blob(db, digest), runs) for name, (digest, runs) in files.items()}
+
+
+def _load_response(db: sqlite3.Connection, text: str) -> Response:
+    data = json.loads(text)
+    return Response(
+        data["text"],
+        stop=data["stop"],
+        usage=data["usage"] and Usage(**data["usage"]),
+        tool_calls=tuple(ToolCall(**call) for call in data["tool_calls"]),
+        skill_triggered=data["skill_triggered"],
+        files=_load_files(db, data["files"]),
+        deleted=tuple(data["deleted"]),
+    )
+
+
+def _load_call(
+    db: sqlite3.Connection, key: str, created: float, model: str, request: str, response: str
+) -> StoredCall:
+    sent = json.loads(request)
+    return StoredCall(
+        key=key,
+        model=model,
+        created=created,
+        purpose=sent["purpose"],
+        system=_load_blob(db, sent["system"]).decode(),
+        prompt=sent["prompt"],
+        files=_load_files(db, sent["files"]),
+        response=_load_response(db, response),
+    )

@@ -1,0 +1,168 @@
+"""Every setting. Each docstring here is also the setting's help in editors."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from pytest_skillopt._suites.model_spec import ModelSpec
+
+ROLES = ("target", "optimizer", "judge")
+Metric = Literal["hard", "soft", "mixed"]
+
+_PRESETS: dict[str, dict[str, Any]] = {
+    "quick": {"epochs": 1, "batch_size": 4, "minibatch_size": 2},
+    "paper": {
+        "epochs": 4,
+        "batch_size": 40,
+        "minibatch_size": 8,
+        "min_edits": 2,
+        "gate": "strict",
+        "metric": "hard",
+    },
+}
+
+
+class Settings(BaseModel):
+    """The settings of a pytest-skillopt suite."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+    )
+
+    target: ModelSpec | None = None
+    """The model or agent that runs cases under the skill."""
+    optimizer: ModelSpec | None = None
+    """The model that proposes edits. By default, the strongest on the target's service."""
+    judge: ModelSpec | None = None
+    """The model behind `rubric` graders. By default, the optimizer."""
+    revision: str = ""
+    """Change this when a model has changed under its name, so that stored results are not used."""
+    deterministic: bool | None = None
+    """Whether the target always gives the same reply, so that one draw is proof."""
+    timeout: Annotated[float, Field(gt=0, le=86_400)] = 600
+    """Seconds for one call."""
+    retries: Annotated[int, Field(ge=0, le=20)] = 5
+    """Further tries after a rate limit or an outage."""
+    max_reply_tokens: PositiveInt | None = None
+    """The longest reply from the target."""
+
+    collect: bool = False
+    """Run the suite under a bare `pytest`."""
+    exclude: list[str] = Field(default_factory=list)
+    """Ids of cases to leave out. `*` matches any text."""
+    trials: Annotated[int, Field(ge=1, le=1000)] = 1
+    """Draws per case."""
+    min_score: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The pass rate at which a plain run passes, in place of every case."""
+    sandbox: bool = False
+    """Run `command` graders under bubblewrap, with no network."""
+
+    workers: Annotated[int, Field(ge=1, le=1024)] = 8
+    """Calls in flight, for the whole run."""
+    executor: str = "threads"
+    """Where rollouts run: `threads`, `dask` or `dask://HOST:PORT`."""
+    max_calls: NonNegativeInt | None = None
+    """A cap on calls, for the whole run and all models."""
+    max_tokens: NonNegativeInt | None = None
+    """A cap on tokens, in and out, for the whole run and all models."""
+    max_cost: NonNegativeFloat | None = None
+    """A cap in US dollars, for the whole run and all models."""
+
+    split: str = "auto"
+    """`auto`, or the shares of train, selection and test, such as `2:1:7`."""
+    seed: int = 42
+    """Decides the splits and the order of batches."""
+    preset: Literal["quick", "paper"] | None = None
+    """Another set of defaults for training."""
+    train: Literal["body", "description"] = "body"
+    """What training may edit. `description` trains on the trigger cases."""
+    epochs: Annotated[int, Field(ge=1, le=1000)] = 2
+    """Passes over the train cases."""
+    batch_size: PositiveInt = 8
+    """Train cases in a batch."""
+    minibatch_size: PositiveInt = 4
+    """Rollouts that the optimizer reads in one call."""
+    accumulation: PositiveInt = 1
+    """Batches in a step."""
+    max_edits: PositiveInt = 4
+    """The most edits in the first step."""
+    min_edits: PositiveInt = 1
+    """The most edits in the last step."""
+    schedule: Literal["cosine", "linear", "constant", "autonomous"] = "cosine"
+    """How the limit moves from `max_edits` to `min_edits`."""
+    mode: Literal["patch", "rewrite"] = "patch"
+    """Apply edits as they are, or let them steer one rewrite."""
+    gate: Literal["prove", "strict"] = "prove"
+    """`prove` tests each edit on its own train case first. `strict` gates a step as a bundle."""
+    metric: Metric | None = None
+    """What training raises. By default `hard`, with ties broken by `soft`."""
+    max_edit_chars: PositiveInt = 1200
+    """The most that one edit may add or remove."""
+    max_skill_tokens: PositiveInt | None = None
+    """How far the skill may grow. By default 2,000, or a quarter more than a larger seed."""
+    examples: bool = False
+    """Allow edits to quote train cases as worked examples."""
+    slow_update: bool = True
+    """Write gated guidance at the end of each epoch."""
+    meta_skill: bool = True
+    """Let the optimizer keep notes from one epoch to the next."""
+    patience: PositiveInt = 4
+    """Stop after this many steps in a row that keep nothing."""
+    force: bool = False
+    """Train even if the seed scores above 0.9."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_preset(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        preset = dict(_PRESETS.get(str(values.get("preset")), {}))
+        if str(values.get("max_edits")) == "1":
+            preset.pop("min_edits", None)
+        return preset | values
+
+    @field_validator(*ROLES, mode="before", json_schema_input_type=str | ModelSpec | None)
+    @classmethod
+    def _model_from_text(cls, value: object) -> object:
+        return {"model": value} if isinstance(value, str) else value
+
+    @field_validator("exclude", mode="before", json_schema_input_type=str | list[str | int])
+    @classmethod
+    def _list_of_one(cls, value: object) -> object:
+        return [value] if isinstance(value, str | int) else value
+
+    @field_validator("split")
+    @classmethod
+    def _check_split(cls, value: str) -> str:
+        if value != "auto" and not re.fullmatch(r"(?:[1-9][0-9]{0,5}:){2}[0-9]{1,6}", value):
+            raise ValueError("should be auto, or three whole shares such as 2:1:7")
+        return value
+
+    @field_validator("executor")
+    @classmethod
+    def _check_executor(cls, value: str) -> str:
+        if not re.fullmatch(r"threads|dask(://\S+:\d+)?", value):
+            raise ValueError("should be threads, dask or dask://HOST:PORT")
+        return value
+
+    @field_validator("min_edits")
+    @classmethod
+    def _check_edits(cls, value: int, info: ValidationInfo) -> int:
+        if value > info.data.get("max_edits", value):
+            raise ValueError(f"should be at most max_edits, which is {info.data['max_edits']}")
+        return value

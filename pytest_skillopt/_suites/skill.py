@@ -1,0 +1,78 @@
+"""A skill: its text, exactly as saved, and the files that go with it."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatch
+from functools import cached_property
+from pathlib import Path
+
+from pytest_skillopt._case_files import is_case_file_name
+from pytest_skillopt._core import limits
+from pytest_skillopt._core.files import Files, clean, read_exact_text
+from pytest_skillopt._suites import frontmatter
+
+SKILL_NAMES = ("SKILL.md", "skill.md")
+
+_NEVER_PART = (
+    *(".*", "__pycache__", "*.pyc", "node_modules", "venv"),
+    *("evals", "tests", "test_*.py", "*_test.py", "conftest.py", "pytest.ini", "skillopt.yaml"),
+    *("skillopt-out", "best_skill.md", "skill.diff", "audit_report.md"),
+)
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str
+    text: str
+    files: Files = field(default_factory=dict)
+    """Its scripts, references and the like, without `SKILL.md` itself."""
+    instructions: str = ""
+    """Standing instructions that the target gets beside the skill, such as a `CLAUDE.md`."""
+
+    def with_text(self, text: str) -> "Skill":
+        return replace(self, text=text)
+
+    @cached_property
+    def prompt(self) -> str:
+        """The text as a model gets it, the same whichever editor saved it."""
+        return clean(self.text)
+
+    @cached_property
+    def digest(self) -> str:
+        files = sorted((name, file.digest, file.executable) for name, file in self.files.items())
+        content = json.dumps([self.prompt, self.instructions, files])
+        return hashlib.sha256(content.encode()).hexdigest()[:16]
+
+
+NO_SKILL = Skill(name="", text="")
+
+
+def read_skill(path: Path, default_name: str) -> Skill:
+    text = read_exact_text(path, limits.SKILL_BYTES)
+    return Skill(frontmatter.field(text, "name") or default_name, text)
+
+
+def skill_file_in(folder: Path) -> Path | None:
+    names = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
+    return next((folder / name for name in SKILL_NAMES if name in names), None)
+
+
+def part_of_skill(folder: Path, root: Path) -> Callable[[Path], bool]:
+    """A test for whether a file or folder under a skill's folder belongs to the skill."""
+    inside = (root.resolve(), folder.resolve())
+
+    def belongs(path: Path) -> bool:
+        if any(fnmatch(path.name, pattern) for pattern in _NEVER_PART):
+            return False
+        if path.is_symlink() and not any(map(path.resolve().is_relative_to, inside)):
+            return False
+        if path.is_dir():
+            is_output = (path / "report.json").exists() and (path / "report.md").exists()
+            return not is_output and skill_file_in(path) is None
+        return path.parent != folder or not (
+            path.name in SKILL_NAMES or is_case_file_name(path.name)
+        )
+
+    return belongs

@@ -1,0 +1,166 @@
+"""A suite: a skill, its cases and its settings."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from pytest_skillopt._case_files import is_case_file_name, skill_file_for
+from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._core.files import list_files, read_files
+from pytest_skillopt._suites.case import Case
+from pytest_skillopt._suites.readers import ReadContext, read_cases
+from pytest_skillopt._suites.settings import Settings
+from pytest_skillopt._suites.settings_files import (
+    SETTINGS_NAME,
+    Layer,
+    file_layer,
+    resolve_settings,
+)
+from pytest_skillopt._suites.skill import Skill, part_of_skill, read_skill, skill_file_in
+from pytest_skillopt._suites.splits import Splits, split_cases
+from skillopt_graders import Grader
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suite:
+    root: Path
+    folder: Path
+    skill_path: Path
+    skill: Skill
+    """Without its files until `with_skill_files`: a chat target never needs them."""
+    all_cases: tuple[Case, ...]
+    settings: Settings
+
+    @cached_property
+    def name(self) -> str:
+        return Path(os.path.relpath(self.folder, self.root)).as_posix()
+
+    @cached_property
+    def slug(self) -> str:
+        """A folder name that is unique to this suite's path."""
+        if self.name == ".":
+            return "_root"
+        slug = self.name.replace("/", "--")
+        if re.fullmatch(r"[a-z0-9]+([-_/][a-z0-9]+)*", self.name) and len(slug) < 100:
+            return slug
+        readable = re.sub(r"[^\w-]", "", slug, flags=re.ASCII).strip("-")[-80:]
+        return f"{readable}.{hashlib.sha256(os.fsencode(self.name)).hexdigest()[:8]}".lstrip(".")
+
+    @cached_property
+    def cases(self) -> tuple[Case, ...]:
+        return tuple(case for case in self.all_cases if not self.excludes(case))
+
+    def excludes(self, case: Case) -> bool:
+        return any(_matches(pattern, case) for pattern in self.settings.exclude)
+
+    @cached_property
+    def splits(self) -> Splits:
+        """Only the description decides a trigger case, and only the body decides the others."""
+        triggers = self.settings.train == "description"
+        cases = [case for case in self.cases if case.trigger == triggers]
+        return split_cases(cases, self.settings.split, self.settings.seed)
+
+    def with_skill_files(self) -> "Suite":
+        own = self.skill_path == skill_file_in(self.skill_path.parent)
+        folder = self.skill_path.parent if own else self.folder
+        files = read_files(list_files(folder, self.skill_filter(folder, self.skill)))
+        return replace(self, skill=replace(self.skill, files=files))
+
+    def skill_filter(self, folder: Path, skill: Skill) -> Callable[[Path], bool]:
+        """What in `folder` is the skill's.
+
+        A case's input, or a script or an expected answer that a grader's command names, is not,
+        unless the skill's text names it too.
+        """
+        belongs = part_of_skill(folder, self.root)
+        graders = [case.grader for case in self.all_cases if case.grader]
+        commands = " ".join({text for grader in graders for text in grader._internals()})
+        of_cases = {word.lstrip("./") for word in re.findall(r"[\w./-]+", commands)}
+        of_cases |= {
+            Path(os.path.relpath(path, self.folder)).as_posix()
+            for case in self.all_cases
+            for path in (case.source, *case.files.values())
+        }
+
+        def keep(path: Path) -> bool:
+            name = path.relative_to(folder).as_posix()
+            named = name in of_cases or f"{name}/" in of_cases
+            return belongs(path) and (not named or name in skill.text)
+
+        return keep
+
+
+def case_files_in(folder: Path) -> list[Path]:
+    paths = [*sorted(folder.iterdir()), *sorted(folder.glob("evals/*"))]
+    return [path for path in paths if is_case_file_name(path.name) and skill_file_for(path)]
+
+
+def load_settings(root: Path, folder: Path, flags: Sequence[Layer]) -> Settings:
+    files = [file_layer(path / SETTINGS_NAME) for path in dict.fromkeys([root, folder])]
+    return resolve_settings([*files, *flags])
+
+
+def load_suite(
+    root: Path,
+    folder: Path,
+    skill_path: Path,
+    case_files: Sequence[Path],
+    flags: Sequence[Layer],
+    grader_types: Mapping[str, type[Grader]],
+) -> Suite:
+    """Read a suite whole. The error lists every problem in all of its files."""
+    problems: list[Problem] = []
+    skill = Skill(folder.name, "")
+    cases: dict[str, Case] = {}
+    with gathering(problems):
+        settings = load_settings(root, folder, flags)
+    with gathering(problems):
+        skill = read_skill(skill_path, folder.name)
+    context = ReadContext(root, folder, skill.name, grader_types)
+    for path in case_files:
+        with gathering(problems):
+            for case in read_cases(path, context):
+                with gathering(problems):
+                    unique = _with_unique_id(case, cases)
+                    cases[unique.id] = unique
+    if problems:
+        raise InputError(*problems)
+    return Suite(
+        root=root,
+        folder=folder,
+        skill_path=skill_path,
+        skill=skill,
+        all_cases=tuple(cases.values()),
+        settings=settings,
+    )
+
+
+@contextmanager
+def gathering(problems: list[Problem]) -> Iterator[None]:
+    """Note an input error and carry on, so that all of them are listed together."""
+    try:
+        yield
+    except InputError as error:
+        problems += error.problems
+
+
+def _with_unique_id(case: Case, earlier: Mapping[str, Case]) -> Case:
+    """Files that number their cases may share numbers. A name used twice is a mistake."""
+    if (other := earlier.get(case.id)) is None:
+        return case
+    qualified = f"{case.source.name}:{case.id}"
+    if re.fullmatch(r"(\w+-)?\d+", case.id) and qualified not in earlier:
+        return replace(case, id=qualified)
+    cause = f"the id {case.id!r} is already used in {other.source.name}, line {other.line}"
+    raise InputError(Problem(case.source, cause, "give each case its own id", case.line))
+
+
+def _matches(pattern: str, case: Case) -> bool:
+    wanted = ".*".join(map(re.escape, pattern.split("*", 4)))
+    names = (case.id, case.id.rpartition("::")[2], case.line_id or case.id)
+    return any(re.fullmatch(wanted, name) for name in names)

@@ -1,0 +1,56 @@
+"""An edit that quotes a case passes that case and teaches nothing, so quoting is refused."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from pytest_skillopt._bench import Rollout
+
+_RUN = 8
+_SHORTEST_WHOLE_TASK = 5
+# Chinese and Japanese put no spaces between words, so each character counts as one.
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
+_LABEL = re.compile(r"[\w#:,.!?'/ -]{0,40}|.{0,3}")
+
+
+class Originals:
+    """The texts of the train cases that the optimizer has been shown."""
+
+    def __init__(self, examples_allowed: bool) -> None:
+        self._examples_allowed = examples_allowed
+        self._runs: dict[tuple[str, ...], str] = {}
+        self._internals: set[str] = set()
+
+    def add(self, rollouts: Iterable[Rollout]) -> None:
+        for rollout in rollouts:
+            case = rollout.case
+            wanted = case.grader._wanted() if case.grader else ()
+            internals = case.grader._internals() if case.grader else ()
+            self._internals |= {text for text in internals if not _LABEL.fullmatch(text)}
+            if self._examples_allowed:
+                continue
+            task = _words(rollout.transcript.task)
+            self._runs |= dict.fromkeys(
+                _runs(task, max(_SHORTEST_WHOLE_TASK, min(_RUN, len(task)))), case.id
+            )
+            for text in (case.reference_text, *wanted):
+                self._runs |= dict.fromkeys(_runs(_words(text), _RUN), case.id)
+
+    def copied_by(self, before: str, after: str) -> str | None:
+        """What `after` copies that `before` did not already hold."""
+        if any(text in after and text not in before for text in self._internals):
+            return "a grader's pattern or command"
+        old, new = _words(before), _words(after)
+        for size in range(_SHORTEST_WHOLE_TASK, _RUN + 1):
+            known = set(_runs(old, size))
+            for run in _runs(new, size):
+                if run in self._runs and run not in known:
+                    return f"the words of case {self._runs[run]}"
+        return None
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(text.lower())
+
+
+def _runs(words: list[str], size: int) -> Iterator[tuple[str, ...]]:
+    return (tuple(words[start : start + size]) for start in range(len(words) - size + 1))

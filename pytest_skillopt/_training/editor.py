@@ -1,0 +1,164 @@
+"""Turns what the optimizer proposes into changes that keep to the limits."""
+
+import difflib
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from pytest_skillopt._core.files import clean
+from pytest_skillopt._core.text import estimate_tokens, shown
+from pytest_skillopt._suites.settings import Settings
+from pytest_skillopt._suites.skill import Skill
+from pytest_skillopt._training import edits
+from pytest_skillopt._training.copying import Originals
+from pytest_skillopt._training.edits import Edit
+from pytest_skillopt._training.parts import Body, Part, RefusedError, line_end
+
+_MARKER = re.compile(r"SLOW_UPDATE_(?:START|END)|SKILLOPT-SLEEP:", re.IGNORECASE)
+_DEFAULT_SKILL_TOKENS = 2000
+_REWRITE_SLACK = 1.5
+_PLACES_PER_EDIT = 3
+
+
+@dataclass(eq=False)
+class Change:
+    """What is proven and gated as one: an edit, a rewrite with the edits behind it, or guidance."""
+
+    edits: list[Edit]
+    apply: Callable[[Skill], Skill]
+    """Raises RefusedError if it does not fit the skill."""
+    rejections: int = 0
+
+    def mark(self, status: edits.Status, reason: str = "") -> None:
+        for edit in self.edits:
+            edit.status, edit.reason = status, reason
+
+
+class Editor:
+    def __init__(self, seed: Skill, part: Part, settings: Settings) -> None:
+        self.part = part
+        self.originals = Originals(settings.examples)
+        self.max_chars = settings.max_edit_chars
+        self.max_tokens = settings.max_skill_tokens or max(
+            _DEFAULT_SKILL_TOKENS, estimate_tokens(seed.prompt) * 5 // 4
+        )
+        self._newline = line_end(seed.text)
+
+    def top(
+        self, skill: Skill, ranked: Sequence[Edit], limit: int, rejected: Sequence[Edit] = ()
+    ) -> list[Change]:
+        """The first `limit` edits that are valid alone and together. Invalid ones are marked."""
+        changes: list[Change] = []
+        seen = {edit.same_change(): "it was already turned down" for edit in rejected}
+        together = skill
+        for edit in ranked:
+            edit.content = shown(edit.content)
+            change = Change([edit], partial(self._edited, edit))
+            try:
+                if edit.same_change() in seen:
+                    raise RefusedError(seen[edit.same_change()])
+                seen[edit.same_change()] = "it repeats another edit"
+                change.apply(skill)
+                if len(changes) < limit:
+                    together = change.apply(together)
+                    changes.append(change)
+            except RefusedError as refusal:
+                change.mark("refused", str(refusal))
+        return changes
+
+    def rewrite(self, skill: Skill, text: str, suggestions: list[Edit], limit: int) -> Change:
+        """A rewrite of `skill`, which fits no other."""
+        base = self.editable(skill)
+        text = shown(Body().read(clean(text)))
+
+        def apply(skill: Skill) -> Skill:
+            if self.editable(skill) != base:
+                raise RefusedError("it rewrote a version that was not kept")
+            self._refuse_sweeping_rewrite(base, text, limit)
+            old = self.part.read(skill.text)
+            return self._checked(skill, edits.apply_rewrite(old, text, self._newline))
+
+        return Change(suggestions, apply)
+
+    def guidance(self, edit: Edit) -> Change:
+        edit.content = shown(edit.content)
+
+        def apply(skill: Skill) -> Skill:
+            self._refuse_oversized(edit)
+            if _MARKER.search(edit.content):
+                raise RefusedError("it forges a marker")
+            new = edits.with_guidance(self.part.read(skill.text), edit.content, self._newline)
+            return self._within_limits(skill, new)
+
+        return Change([edit], apply)
+
+    def editable(self, skill: Skill) -> str:
+        return clean(edits.without_guidance(self.part.read(skill.text))).strip("\n")
+
+    def _edited(self, edit: Edit, skill: Skill) -> Skill:
+        self._refuse_oversized(edit)
+        old = self.part.read(skill.text)
+        target = clean(edit.target).strip()
+        if edit.op != "append" and target not in clean(old) and target in skill.prompt:
+            raise RefusedError("it touches the frontmatter or other protected text")
+        adds = edit.op in ("append", "insert_after") and edit.content.strip()
+        if adds and _plain(edit.content) in _plain(old):
+            raise RefusedError("it is already in the skill")
+        return self._checked(skill, edits.apply_edit(old, edit, self._newline))
+
+    def _checked(self, skill: Skill, new: str) -> Skill:
+        old = self.part.read(skill.text)
+        if _MARKER.findall(new) != _MARKER.findall(old):
+            raise RefusedError("it forges or removes a marker")
+        if edits.guidance_block(new) != edits.guidance_block(old):
+            raise RefusedError("it touches the slow-update block")
+        return self._within_limits(skill, new)
+
+    def _within_limits(self, skill: Skill, new: str) -> Skill:
+        old = self.part.read(skill.text)
+        if new.split() == old.split():
+            raise RefusedError("it changes nothing")
+        if copied := self.originals.copied_by(old, new):
+            raise RefusedError(f"it copies {copied}")
+        edited = skill.with_text(self.part.write(skill.text, new))
+        size = estimate_tokens(edited.prompt)
+        if size > max(self.max_tokens, estimate_tokens(skill.prompt)):
+            raise RefusedError(f"the skill would pass max_skill_tokens ({self.max_tokens:,})")
+        return edited
+
+    def _refuse_oversized(self, edit: Edit) -> None:
+        removed = edit.target if edit.op in ("replace", "delete") else ""
+        if max(len(edit.content), len(removed)) > self.max_chars:
+            raise RefusedError(f"it exceeds max_edit_chars ({self.max_chars:,})")
+
+    def _refuse_sweeping_rewrite(self, before: str, after: str, limit: int) -> None:
+        if not after.strip():
+            raise RefusedError("the rewrite is empty")
+        old, new = ([line for line in text.split("\n") if line.strip()] for text in (before, after))
+        opcodes = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+        places = [(old[a:b], new[c:d]) for tag, a, b, c, d in opcodes if tag != "equal"]
+        size = sum(max(len("".join(lines)) for lines in place) for place in places)
+        if size > _REWRITE_SLACK * limit * self.max_chars or len(places) > _PLACES_PER_EDIT * limit:
+            raise RefusedError(
+                f"the rewrite changes {size:,} characters in {len(places)} places, "
+                f"much more than {limit} edits could"
+            )
+
+
+def build(skill: Skill, changes: Sequence[Change]) -> tuple[Skill, list[Change]]:
+    """The skill with the changes that fit it, and those changes. The others are marked."""
+    applied = []
+    for change in changes:
+        try:
+            skill = change.apply(skill)
+            applied.append(change)
+        except RefusedError as refusal:
+            change.mark("refused", str(refusal))
+    return skill, applied
+
+
+def _plain(text: str) -> str:
+    """Whole words, padded, so that one text can be looked for in another."""
+    words = (word.rstrip(".") for word in text.lower().split() if word not in ("-", "*"))
+    return f" {' '.join(words)} "

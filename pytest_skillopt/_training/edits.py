@@ -1,0 +1,131 @@
+"""Edits, and what each does to a text. The slow-update block is out of their reach."""
+
+import difflib
+import re
+from typing import Literal
+
+from pydantic import BaseModel
+
+from pytest_skillopt._core.files import clean
+from pytest_skillopt._training.parts import RefusedError
+
+SLOW_START = "<!-- SLOW_UPDATE_START -->"
+SLOW_END = "<!-- SLOW_UPDATE_END -->"
+OPS = ("append", "insert_after", "replace", "delete")
+Status = Literal["pending", "accepted", "rejected", "unproven", "refused"]
+
+_LINE_END = r"(?:\r\n|\n|\r)"
+_LINE = re.compile(rf"[^\r\n]*{_LINE_END}|[^\r\n]+")
+_LIST_ITEM = re.compile(r"\s*(?:[-*+]|\d+[.)]) ")
+
+
+class Edit(BaseModel):
+    op: str
+    target: str = ""
+    content: str = ""
+    why: str = ""
+    fixes: str | None = None
+    """The id of a train case that it should make pass."""
+    status: Status = "pending"
+    """`refused` broke a rule, `unproven` did not fix its case, `rejected` failed the gate."""
+    reason: str = ""
+    proven_on: list[str] = []
+
+    def same_change(self) -> tuple[str, ...]:
+        target = "" if self.op == "append" else self.target
+        return (self.op, *(" ".join(text.split()) for text in (target, self.content)))
+
+
+def apply_edit(text: str, edit: Edit, newline: str) -> str:
+    if edit.op not in OPS:
+        raise RefusedError(f"its op is not one of {', '.join(OPS)}")
+    if edit.op != "delete" and not edit.content.strip():
+        raise RefusedError("it has no content")
+    content = clean(edit.content).strip("\n").replace("\n", newline)
+    if edit.op == "append":
+        return _append(text, content, newline)
+    start, end = _locate(text, edit.target)
+    if edit.op == "replace":
+        kept = re.search(rf"{_LINE_END}*\Z", text[start:end])
+        return text[:start] + content + text[end - len(kept[0] if kept else "") :]
+    rest = "" if text[end - 1] in "\r\n" else _line_at(text, end)
+    if edit.op == "delete":
+        whole_lines = text[start - 1 : start] in ("", "\r", "\n") and not rest.strip()
+        return text[:start] + text[end + (len(rest) if whole_lines else 0) :]
+    head, tail = text[: end + len(rest)], text[end + len(rest) :]
+    return _with_final_line_end(head, newline) + content + newline + tail
+
+
+def apply_rewrite(text: str, rewritten: str, newline: str) -> str:
+    """Lines that the rewrite keeps also keep their line ends, and the guidance stays."""
+    old = _LINE.findall(without_guidance(text))
+    new = clean(rewritten).strip("\n").split("\n")
+    lines = [line + newline for line in new]
+    matcher = difflib.SequenceMatcher(None, [line.rstrip("\r\n") for line in old], new)
+    for first, place, size in matcher.get_matching_blocks():
+        kept = old[first : first + size]
+        lines[place : place + size] = [_with_final_line_end(line, newline) for line in kept]
+    leading = text[: len(text) - len(text.lstrip("\r\n"))]
+    block = guidance_block(text)
+    return leading + "".join(lines) + (newline + block + newline if block else "")
+
+
+def with_guidance(text: str, guidance: str, newline: str) -> str:
+    block = "\n".join([SLOW_START, clean(guidance).strip(), SLOW_END]).replace("\n", newline)
+    if span := _guidance_span(text):
+        return text[: span[0]] + block + text[span[1] :]
+    return _with_final_line_end(text, newline) + newline + block + newline
+
+
+def guidance_block(text: str) -> str:
+    span = _guidance_span(text)
+    return text[slice(*span)] if span else ""
+
+
+def without_guidance(text: str) -> str:
+    span = _guidance_span(text)
+    return text[: span[0]] + text[span[1] :].lstrip("\r\n") if span else text
+
+
+def _guidance_span(text: str) -> tuple[int, int] | None:
+    start = text.find(SLOW_START)
+    end = text.find(SLOW_END, start)
+    return (start, end + len(SLOW_END)) if 0 <= start < end else None
+
+
+def _locate(text: str, target: str) -> tuple[int, int]:
+    if not target.strip():
+        raise RefusedError("it names no target")
+    pattern = re.compile(_LINE_END.join(map(re.escape, clean(target).split("\n"))))
+    if (match := pattern.search(text)) is None:
+        raise RefusedError("its target is not in the editable text")
+    first_end = match.start() + (2 if match[0].startswith("\r\n") else 1)
+    if pattern.search(text, first_end):
+        raise RefusedError("its target occurs more than once")
+    if (block := _guidance_span(text)) and match.start() < block[1] and block[0] < match.end():
+        raise RefusedError("it touches the slow-update block")
+    return match.span()
+
+
+def _append(text: str, content: str, newline: str) -> str:
+    """Rules go after the last line of text, which keeps the guidance last."""
+    span = _guidance_span(text)
+    limit = span[0] if span and not text[span[1] :].strip() else len(text)
+    last = len(text[:limit].rstrip())
+    if not last:
+        return content + newline + text
+    cut = min(limit, last + len(_line_at(text, last)))
+    lines = _LINE.findall(text[:last])
+    continues_list = _LIST_ITEM.match(lines[-1]) and _LIST_ITEM.match(content)
+    gap = "" if continues_list else newline
+    return _with_final_line_end(text[:cut], newline) + gap + content + newline + text[cut:]
+
+
+def _line_at(text: str, position: int) -> str:
+    """The rest of the line, with its line end."""
+    match = _LINE.match(text, position)
+    return match[0] if match else ""
+
+
+def _with_final_line_end(text: str, newline: str) -> str:
+    return text if not text or text.endswith(("\n", "\r")) else text + newline

@@ -1,0 +1,65 @@
+"""What happened in a training run. These records go into the report as they are."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel
+
+from pytest_skillopt._suites.skill import Skill
+from pytest_skillopt._training.edits import Edit
+
+
+class Decision(BaseModel):
+    """One pass through the gate."""
+
+    after_step: int
+    version: str
+    """The candidate's digest."""
+    accepted: bool
+    before: float
+    after: float
+    """If scoring was `cut_short`, the most that the candidate could still have reached."""
+    cut_short: bool = False
+    fixed: list[str] = []
+    broke: list[str] = []
+
+    def __str__(self) -> str:
+        after = f"{'at most ' if self.cut_short else ''}{self.after:.2f}"
+        tie = " with a higher soft score" if self.accepted and self.after == self.before else ""
+        return f"selection {self.before:.2f} -> {after}{tie}"
+
+
+class Step(BaseModel):
+    number: int
+    epoch: int
+    batch: list[str] = []
+    train_score: float | None = None
+    limit: int = 0
+    edits: list[Edit] = []
+    """The edits that went into a candidate."""
+    dropped: list[Edit] = []
+    """The edits that were refused, or that did not fix their case."""
+    accepted: bool = False
+    decision: Decision | None = None
+    """The last gate that its edits went through."""
+    calls: list[str] = []
+    """The optimizer's calls, by their keys in the store."""
+
+
+@dataclass
+class History:
+    best: Skill
+    steps: list[Step] = field(default_factory=list)
+    slow_updates: list[Step] = field(default_factory=list)
+    """Each has the number of the step before it, and at most one edit, whose op is `guidance`."""
+    decisions: list[Decision] = field(default_factory=list)
+    seed_train: float | None = None
+    seed_selection: float | None = None
+    best_selection: float | None = None
+    no_headroom: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    def edits(self, epoch: int | None = None) -> Iterator[Edit]:
+        for step in (*self.steps, *self.slow_updates):
+            if epoch in (None, step.epoch):
+                yield from (*step.edits, *step.dropped)

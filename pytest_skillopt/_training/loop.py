@@ -1,0 +1,176 @@
+"""The training loop."""
+
+from collections.abc import Callable
+
+from pytest_skillopt._bench import Advisor, Bench, Draw, Rollout, draws_of, pass_rate
+from pytest_skillopt._core.errors import BudgetError, UnusableReplyError
+from pytest_skillopt._core.text import count
+from pytest_skillopt._suites.settings import Settings
+from pytest_skillopt._suites.skill import Skill
+from pytest_skillopt._suites.splits import Splits
+from pytest_skillopt._training.editor import Change, Editor, build
+from pytest_skillopt._training.edits import Edit
+from pytest_skillopt._training.gates import Gate
+from pytest_skillopt._training.history import History, Step
+from pytest_skillopt._training.narrow import NarrowOptimizer
+from pytest_skillopt._training.optimizer import Optimizer
+from pytest_skillopt._training.parts import Part
+from pytest_skillopt._training.schedule import PlannedStep, plan_epochs
+from pytest_skillopt._training.selection import Selection, mean_score
+
+HEADROOM = 0.9
+"""A seed that scores above this is not worth training."""
+
+
+class Trainer:
+    """`history` is kept up to date, so it holds the best skill so far whatever stops `train`."""
+
+    def __init__(
+        self,
+        *,
+        seed: Skill,
+        part: Part,
+        splits: Splits,
+        settings: Settings,
+        bench: Bench,
+        advisor: Advisor,
+        on_step: Callable[[Step, History], None] = lambda step, history: None,
+    ) -> None:
+        self.history = History(best=seed)
+        self._seed = seed
+        self._splits = splits
+        self._settings = settings
+        self._bench = bench
+        self._on_step = on_step
+        self._editor = Editor(seed, part, settings)
+        kind = NarrowOptimizer if advisor.small else Optimizer
+        self._optimizer = kind(advisor, self._editor, settings, self.history)
+
+    def train(self) -> None:
+        gate = self._score_seed()
+        if self.history.no_headroom:
+            return
+        try:
+            self._run_epochs(gate)
+        except BudgetError:
+            gate.settle()
+            raise
+        finally:
+            self._note_optimizer()
+        if self._optimizer.complaints and not self._optimizer.usable:
+            raise UnusableReplyError("the optimizer gave nothing usable, so nothing was trained")
+
+    def _run_epochs(self, gate: Gate) -> None:
+        for plans in plan_epochs(self._splits.train, self._settings):
+            at_start = gate.selection.skill
+            for plan in plans:
+                if self._reason_to_stop(gate):
+                    break
+                self._step(gate, plan)
+            gate.settle()
+            if not self._reason_to_stop(gate):
+                self._end_epoch(gate, at_start, plans[0].epoch)
+            if reason := self._reason_to_stop(gate):
+                self.history.notes.append(f"Training stopped because {reason}.")
+                return
+
+    def _step(self, gate: Gate, plan: PlannedStep) -> None:
+        skill = gate.working
+        rollouts = self._run_train(draws_of(skill, plan.cases))
+        step = Step(number=plan.number, epoch=plan.epoch, limit=plan.limit)
+        step.batch, step.train_score = [case.id for case in plan.cases], pass_rate(rollouts)
+        self.history.steps.append(step)
+        if failures := [rollout.case for rollout in rollouts if not rollout.grade.hard]:
+            batches = [self._bench.run(draws_of(skill, batch)) for batch in plan.batches]
+            proposal = self._optimizer.propose(step, skill, batches)
+            if self._settings.schedule == "autonomous" and proposal.budget is not None:
+                step.limit = max(self._settings.min_edits, min(plan.limit, proposal.budget))
+            rejected = self._optimizer.rejected(step.epoch)
+            changes = self._editor.top(skill, proposal.edits, step.limit, rejected)
+            if changes and self._settings.mode == "rewrite":
+                changes = self._rewrite(step, skill, changes)
+            gate.offer(step, changes, failures)
+            step.dropped = [e for e in proposal.edits if e.status in ("refused", "unproven")]
+        else:
+            gate.settle()
+        self._on_step(step, self.history)
+
+    def _rewrite(self, step: Step, skill: Skill, changes: list[Change]) -> list[Change]:
+        suggestions = [edit for change in changes for edit in change.edits]
+        if (text := self._optimizer.rewrite(step, skill, suggestions)) is None:
+            return []
+        return build(skill, [self._editor.rewrite(skill, text, suggestions, step.limit)])[1]
+
+    def _end_epoch(self, gate: Gate, at_start: Skill, epoch: int) -> None:
+        if not self._optimizer.reviews_epochs:
+            return
+        step = Step(number=len(self.history.steps), epoch=epoch, limit=1)
+        if self._settings.slow_update and self._editor.part.kind == "body":
+            self._slow_update(gate, step, at_start)
+        more_to_come = epoch < self._settings.epochs and not gate.selection.perfect
+        if self._settings.meta_skill and more_to_come:
+            self._optimizer.revise_notes(self.history.steps[-1], gate.selection.skill)
+
+    def _slow_update(self, gate: Gate, step: Step, at_start: Skill) -> None:
+        current, cases = gate.selection.skill, self._splits.train[:_SLOW_UPDATE_CASES]
+        rollouts = self._run_train([*draws_of(at_start, cases), *draws_of(current, cases)])
+        before, after = rollouts[: len(cases)], rollouts[len(cases) :]
+        step.batch, step.train_score = [case.id for case in cases], pass_rate(after)
+        self.history.slow_updates.append(step)
+        if (guidance := self._optimizer.guidance(step, current, before, after) or "").strip():
+            edit = Edit(
+                op="guidance", content=guidance, why=f"the slow update of epoch {step.epoch}"
+            )
+            gate.decide_now(step, [self._editor.guidance(edit)])
+            step.dropped = [edit] if edit.status == "refused" else []
+
+    def _score_seed(self) -> Gate:
+        seed, splits, settings, history = self._seed, self._splits, self._settings, self.history
+        final_draws = 2 * draws_of(seed, splits.test, settings.trials)
+        self._bench.keep_back(final_draws)
+        train = draws_of(seed, splits.train)
+        both = self._bench.run([*train, *draws_of(seed, splits.selection, settings.trials)])
+        self._bench.keep_back(final_draws)
+
+        selection = Selection(self._bench, splits.selection, settings, seed)
+        history.seed_train = mean_score(both[: len(train)], settings.metric)
+        history.seed_selection = history.best_selection = selection.score
+        points = history.seed_train * len(train) + selection.score * len(splits.selection)
+        overall = round(points / (len(train) + len(splits.selection)), 9)
+        history.no_headroom = (overall > HEADROOM or selection.perfect) and not settings.force
+        if (passed := pass_rate(both[: len(train)])) in (0, 1):
+            history.notes.append(_ALL_PASS if passed else _ALL_FAIL)
+        return Gate(self._bench, selection, settings, history, final_draws)
+
+    def _run_train(self, draws: list[Draw]) -> list[Rollout]:
+        rollouts = self._bench.run(draws)
+        self._editor.originals.add(rollouts)
+        return rollouts
+
+    def _reason_to_stop(self, gate: Gate) -> str | None:
+        if gate.selection.perfect:
+            return "the selection split is perfect"
+        patience = self._settings.patience
+        recent = self.history.steps[-patience:]
+        if len(recent) < patience:
+            return None
+        recent += [step for step in self.history.slow_updates if step.number >= recent[0].number]
+        if any(edit.status in ("pending", "accepted") for step in recent for edit in step.edits):
+            return None
+        return f"{count(patience, 'step')} in a row kept nothing (patience)"
+
+    def _note_optimizer(self) -> None:
+        notes, optimizer = self.history.notes, self._optimizer
+        notes += [f"An optimizer reply was unusable, twice ({c})." for c in optimizer.complaints]
+        if not optimizer.usable and not optimizer.complaints:
+            notes.append("The optimizer was never called, or has not answered.")
+        elif not any(True for _ in self.history.edits()):
+            notes.append("The optimizer proposed no usable edit.")
+
+
+_SLOW_UPDATE_CASES = 20
+_ALL_PASS = "The seed passes every train case, so the optimizer has no failure to learn from."
+_ALL_FAIL = (
+    "The seed fails every train case. If that is a surprise, check the graders against a reply "
+    "with --skillopt-probe."
+)

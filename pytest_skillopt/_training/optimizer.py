@@ -1,0 +1,160 @@
+"""What the optimizer is asked. Only rollouts of train cases are ever passed in here."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from pytest_skillopt._bench import Advisor, Question, Rollout
+from pytest_skillopt._core.prompts import render_prompt
+from pytest_skillopt._core.text import estimate_tokens
+from pytest_skillopt._suites.settings import Settings
+from pytest_skillopt._suites.skill import Skill
+from pytest_skillopt._training import replies
+from pytest_skillopt._training.editor import Editor
+from pytest_skillopt._training.edits import Edit
+from pytest_skillopt._training.history import History, Step
+from pytest_skillopt._training.replies import Proposal
+from pytest_skillopt._training.schedule import chunks
+
+T = TypeVar("T")
+
+MERGE_WIDTH = 8
+"""Proposals in one merge call. More are merged in levels."""
+_BUFFER_SHOWN = 20
+_PATTERNS_SHOWN = 10
+_PAIRS_SHOWN = 4
+_TURNED_DOWN = ("rejected", "unproven", "refused")
+
+
+class Optimizer:
+    reviews_epochs = True
+
+    def __init__(
+        self, advisor: Advisor, editor: Editor, settings: Settings, history: History
+    ) -> None:
+        self.notes = ""
+        """The meta-skill."""
+        self.usable = 0
+        self.complaints: list[str] = []
+        self._advisor = advisor
+        self._editor = editor
+        self._settings = settings
+        self._history = history
+        self._patterns: dict[int, list[str]] = {}
+
+    def rejected(self, epoch: int) -> list[Edit]:
+        """The epoch's rejected buffer."""
+        return [edit for edit in self._history.edits(epoch) if edit.status in _TURNED_DOWN]
+
+    def propose(self, step: Step, skill: Skill, batches: Sequence[Sequence[Rollout]]) -> Proposal:
+        """Reflect on failures and successes apart, then merge and rank, failure edits first."""
+        questions = [
+            self._for_edits("reflect", prompt, step, skill, rollouts=minibatch)
+            for passed, prompt in ((0, "reflect_failures"), (1, "reflect_successes"))
+            for batch in batches
+            for minibatch in chunks(
+                [rollout for rollout in batch if rollout.grade.hard == passed],
+                self._settings.minibatch_size,
+            )
+        ]
+        answers = self._ask(step, questions)
+        patterns = [pattern for answer in answers if answer for pattern in answer.patterns]
+        proposals = [answer for answer in answers if answer and answer.edits]
+        while len(proposals) > 1:
+            proposals = self._merge(step, skill, chunks(proposals, MERGE_WIDTH))
+        self._patterns.setdefault(step.epoch, []).extend(patterns)
+        return proposals[0] if proposals else Proposal()
+
+    def rewrite(self, step: Step, skill: Skill, suggestions: Sequence[Edit]) -> str | None:
+        return self._for_text("rewrite", "skill", step, skill, suggestions=suggestions)
+
+    def guidance(
+        self, step: Step, skill: Skill, before: Sequence[Rollout], after: Sequence[Rollout]
+    ) -> str | None:
+        names = {(1, 0): "Regressed", (0, 0): "Still failing", (0, 1): "Improved"}
+        groups: dict[str, list[tuple[Rollout, Rollout]]] = {name: [] for name in names.values()}
+        for old, new in zip(before, after, strict=True):
+            name = names.get((old.grade.hard, new.grade.hard), "Still passing")
+            groups.setdefault(name, []).append((old, new))
+        values = {"groups": groups, "most": _PAIRS_SHOWN}
+        return self._for_text("slow_update", "guidance", step, skill, **values)
+
+    def revise_notes(self, step: Step, skill: Skill) -> None:
+        accepted = [edit for edit in self._history.edits(step.epoch) if edit.status == "accepted"]
+        if accepted or self.rejected(step.epoch):
+            notes = self._for_text("meta_skill", "notes", step, skill, accepted=accepted)
+            self.notes = notes or self.notes
+
+    def _merge(self, step: Step, skill: Skill, groups: list[list[Proposal]]) -> list[Proposal]:
+        crowded = [group for group in groups if len(group) > 1]
+        questions = [self._for_edits("merge", "merge", step, skill, proposals=g) for g in crowded]
+        answers = iter(self._ask(step, questions))
+        return [(next(answers) if len(group) > 1 else None) or _pooled(group) for group in groups]
+
+    def _for_edits(
+        self, purpose: str, prompt: str, step: Step, skill: Skill, **values: object
+    ) -> Question[Proposal]:
+        schema = replies.edits_schema(with_budget=self._settings.schedule == "autonomous")
+        return self._question(purpose, prompt, schema, replies.read_proposal, step, skill, values)
+
+    def _for_text(
+        self, purpose: str, key: str, step: Step, skill: Skill, **values: object
+    ) -> str | None:
+        read = partial(replies.read_text_under, key)
+        schema = replies.text_schema(key)
+        question = self._question(purpose, purpose, schema, read, step, skill, values)
+        return self._ask(step, [question])[0]
+
+    def _question(
+        self,
+        purpose: str,
+        prompt: str,
+        schema: dict[str, Any],
+        read: Callable[[str], T],
+        step: Step,
+        skill: Skill,
+        values: dict[str, object],
+    ) -> Question[T]:
+        editor = self._editor
+        tried = [edit for edit in self._history.edits() if edit.status != "pending"]
+        values |= {
+            "part": editor.part.kind,
+            "settings": self._settings,
+            "notes": self.notes,
+            "rejected": self.rejected(step.epoch)[-_BUFFER_SHOWN:],
+            "patterns": list(dict.fromkeys(self._patterns.get(step.epoch, [])))[-_PATTERNS_SHOWN:],
+            "skill": skill,
+            "editable": editor.editable(skill),
+            "room": max(0, editor.max_tokens - estimate_tokens(skill.prompt)) * 4,
+            "limit": step.limit,
+            "tried_count": len(tried),
+            "accepted_count": sum(edit.status == "accepted" for edit in tried),
+        }
+        return Question(
+            purpose=purpose,
+            system=render_prompt(__package__, "optimizer", **values),
+            prompt=render_prompt(__package__, prompt, **values),
+            schema=schema,
+            read=read,
+            # The same question in a later epoch deserves a new draw, not the reply that failed.
+            trial=step.epoch - 1,
+            max_tokens=8192 + (editor.max_tokens * 2 if purpose == "rewrite" else 0),
+        )
+
+    def _ask(self, step: Step, questions: Sequence[Question[T]]) -> list[T | None]:
+        answers = self._advisor.ask_all(questions)
+        for question, answer in zip(questions, answers, strict=True):
+            step.calls += answer.keys
+            self.usable += answer.value is not None
+            if answer.value is None:
+                self.complaints.append(
+                    f"step {step.number}, {question.purpose}: {answer.complaint}"
+                )
+        return [answer.value for answer in answers]
+
+
+def _pooled(proposals: Sequence[Proposal]) -> Proposal:
+    """Each proposal's best edit first: what stands in for a merge that could not be read."""
+    ranks = itertools.zip_longest(*(proposal.edits for proposal in proposals))
+    return Proposal(edits=[edit for rank in ranks for edit in rank if edit])

@@ -1,0 +1,98 @@
+"""The forms of the optimizer's replies: the schemas that are sent, and lenient readers."""
+
+import json
+import re
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ValidationError
+
+from pytest_skillopt._core.json_reply import object_in, object_schema
+from pytest_skillopt._training.edits import OPS, Edit
+
+_STRING = {"type": "string"}
+_EDIT = object_schema(
+    why=_STRING,
+    op={"type": "string", "enum": list(OPS)},
+    target=_STRING,
+    content=_STRING,
+    fixes=_STRING,
+)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False)
+    return "" if value is None else str(value)
+
+
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def _first(value: object) -> str:
+    return _as_text(next(iter(value), None) if isinstance(value, list) else value)
+
+
+def _as_budget(value: object) -> int | None:
+    return int(str(value)) if re.fullmatch(r"[0-9]{1,6}", str(value)) else None
+
+
+class _ProposedEdit(BaseModel):
+    op: Annotated[str, BeforeValidator(_as_text)] = ""
+    target: str | None = None
+    content: str | None = None
+    why: Annotated[str, BeforeValidator(_as_text)] = ""
+    fixes: Annotated[str, BeforeValidator(_first)] = ""
+
+
+class _EditsReply(BaseModel):
+    edits: list[_ProposedEdit]
+    patterns: Annotated[
+        list[Annotated[str, BeforeValidator(_as_text)]], BeforeValidator(_as_list)
+    ] = []
+    budget: Annotated[int | None, BeforeValidator(_as_budget)] = None
+
+
+class Proposal(BaseModel):
+    edits: list[Edit] = []
+    """Best first."""
+    patterns: list[str] = []
+    budget: int | None = None
+
+
+def edits_schema(with_budget: bool) -> dict[str, Any]:
+    budget = {"budget": {"type": "integer"}} if with_budget else {}
+    patterns = {"type": "array", "items": _STRING}
+    return object_schema(patterns=patterns, edits={"type": "array", "items": _EDIT}, **budget)
+
+
+def text_schema(key: str) -> dict[str, Any]:
+    return object_schema(**{key: _STRING})
+
+
+def read_proposal(text: str) -> Proposal:
+    try:
+        reply = _EditsReply.model_validate(object_in(text, "edits"))
+    except ValidationError as error:
+        detail = error.errors()[0]
+        raise ValueError(f"{'.'.join(map(str, detail['loc']))}: {detail['msg']}") from None
+    edits = [
+        Edit(
+            op=edit.op.strip().lower(),
+            target=edit.target or "",
+            content=edit.content or "",
+            why=edit.why,
+            fixes=edit.fixes or None,
+        )
+        for edit in reply.edits
+    ]
+    return Proposal(edits=edits, patterns=reply.patterns, budget=reply.budget)
+
+
+def read_text_under(key: str, text: str) -> str:
+    value = object_in(text, key)[key]
+    if isinstance(value, list) and all(isinstance(line, str) for line in value):
+        return "\n".join(value)
+    if not isinstance(value, str):
+        raise ValueError(f'"{key}" is not a string')
+    return value

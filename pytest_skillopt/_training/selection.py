@@ -1,0 +1,85 @@
+"""The rule that nothing is accepted unless its selection score is strictly higher."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from pytest_skillopt._bench import Bench, Draw, Rollout, by_case, draws_of, pass_rate
+from pytest_skillopt._suites.case import Case
+from pytest_skillopt._suites.settings import Metric, Settings
+from pytest_skillopt._suites.skill import Skill
+from pytest_skillopt._training.history import Decision
+from skillopt_graders import Grade
+
+_FEWEST_WAVES = 4
+"""Early stopping takes at most about this many rounds of waiting more than it must."""
+
+
+def value(grade: Grade, metric: Metric | None) -> float:
+    values = {"soft": grade.soft, "mixed": (grade.hard + grade.soft) / 2}
+    return values.get(metric or "hard", grade.hard)
+
+
+def mean_score(rollouts: Sequence[Rollout], metric: Metric | None) -> float:
+    return math.fsum(value(rollout.grade, metric) for rollout in rollouts) / len(rollouts)
+
+
+def total(rollouts: Iterable[Rollout], metric: Metric | None, plus: int = 0) -> tuple[float, float]:
+    """A score to compare, and what breaks its ties, with `plus` more perfect draws."""
+    grades = [rollout.grade for rollout in rollouts]
+    score = math.fsum(value(grade, metric) for grade in grades) + plus
+    soft = math.fsum(grade.soft for grade in grades) + plus
+    return round(score, 9), 0 if metric else round(soft, 9)
+
+
+class Selection:
+    """Holds the current skill and its scores on the selection split."""
+
+    def __init__(
+        self, bench: Bench, cases: Sequence[Case], settings: Settings, seed: Skill
+    ) -> None:
+        self.skill = seed
+        self.rollouts = bench.run(draws_of(seed, cases, settings.trials))
+        self._bench = bench
+        self._metric = settings.metric
+
+    @property
+    def score(self) -> float:
+        return mean_score(self.rollouts, self._metric)
+
+    @property
+    def perfect(self) -> bool:
+        return not self._can_win([], len(self.rollouts))
+
+    def challenge(self, candidate: Skill, after_step: int) -> Decision:
+        """Score the current skill's failures first, and stop once the candidate cannot win."""
+        hardest_first = sorted(self.rollouts, key=lambda rollout: total([rollout], self._metric))
+        waiting = [Draw(candidate, r.case, r.draw.trial) for r in hardest_first]
+        scored: list[Rollout] = []
+        while waiting and self._can_win(scored, len(waiting)):
+            size = self._wave(scored, len(waiting))
+            scored += self._bench.run(waiting[:size])
+            del waiting[:size]
+
+        before = {name: pass_rate(group) for name, group in by_case(self.rollouts).items()}
+        gains = {name: pass_rate(group) - before[name] for name, group in by_case(scored).items()}
+        decision = Decision(
+            after_step=after_step,
+            version=candidate.digest,
+            accepted=not waiting and self._can_win(scored, 0),
+            before=self.score,
+            after=total(scored, self._metric, len(waiting))[0] / len(self.rollouts),
+            cut_short=bool(waiting),
+            fixed=sorted(name for name, gain in gains.items() if gain > 0),
+            broke=sorted(name for name, gain in gains.items() if gain < 0),
+        )
+        if decision.accepted:
+            self.skill, self.rollouts = candidate, scored
+        return decision
+
+    def _can_win(self, scored: Sequence[Rollout], left: int) -> bool:
+        return total(scored, self._metric, left) > total(self.rollouts, self._metric)
+
+    def _wave(self, scored: Sequence[Rollout], left: int) -> int:
+        """The fewest draws whose failure would settle it: those are needed whatever they give."""
+        lead = total(scored, self._metric, left)[0] - total(self.rollouts, self._metric)[0]
+        return max(1, math.ceil(lead), len(self.rollouts) // _FEWEST_WAVES)
