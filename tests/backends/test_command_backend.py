@@ -1,0 +1,69 @@
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from pytest_skillopt._core.errors import BackendError, FatalError, TransientError
+from support.backends import build, request
+
+
+def test_the_request_is_the_input_and_never_part_of_the_command():
+    sent = {"purpose": "merge", "system": "é\n", "prompt": "$(exit 1)'", "schema": {}, "trial": 2}
+    response = build("cmd:cat").complete(request(**sent))
+    assert (json.loads(response.text), response.usage) == (sent, None)
+
+
+def test_it_runs_in_a_shell_in_the_root_with_the_environment(tmp_path, monkeypatch):
+    (tmp_path / "reply").write_bytes(b"\xef\xbb\xbf a:")
+    monkeypatch.setenv("WORD", "b")
+    backend = build("cmd:cat reply && echo $WORD && echo noise >&2", root=tmp_path)
+    assert backend.complete(request("x" * 1_000_000)).text == " a:b"
+
+
+def test_no_output_is_an_empty_reply():
+    assert build("cmd:true").complete(request()).text == ""
+
+
+@pytest.mark.parametrize(
+    ("command", "kind", "message"),
+    [
+        ("seq 9999 >&2; echo reply; exit 3", BackendError, r"(?s)status 3:.{,1001}\n9999$"),
+        ("kill -9 $$", BackendError, "signal 9"),
+        ("no-such-program", FatalError, "not found"),
+        ("/dev/null", FatalError, "status 126"),
+        (r"printf '\377'", BackendError, "not UTF-8"),
+        ("yes", BackendError, "more than 4,000,000 bytes"),
+    ],
+)
+def test_failures(command, kind, message):
+    with pytest.raises(BackendError, match=message) as caught:
+        build(f"cmd:{command}").complete(request())
+    assert type(caught.value) is kind
+
+
+def test_a_hang_is_retried():
+    with pytest.raises(TransientError, match=r"within 0\.1 s"):
+        build("cmd:sleep 60", timeout=0.1).complete(request())
+
+
+def test_a_key_on_stderr_is_not_shown(monkeypatch):
+    monkeypatch.setenv("MY_API_KEY", "dummy-12345678")
+    with pytest.raises(BackendError, match="REDACTED") as caught:
+        build("cmd:echo $MY_API_KEY >&2; false").complete(request())
+    assert "12345678" not in str(caught.value)
+
+
+def test_no_command():
+    with pytest.raises(FatalError, match="cmd:COMMAND"):
+        build("cmd")
+
+
+def test_closing_ends_a_running_command(tmp_path):
+    backend = build("cmd:read line; touch started; sleep 60", root=tmp_path)
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(backend.complete, request())
+        while not (tmp_path / "started").exists() and not running.done():
+            time.sleep(0.01)
+        backend.close()
+        assert "interrupted" in str(running.exception())
