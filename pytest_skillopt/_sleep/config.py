@@ -1,0 +1,219 @@
+"""Sleep's settings, from its config file and flags, and the places that follow from them."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+)
+
+from pytest_skillopt._backends.registry import BUILT_IN
+from pytest_skillopt._core import limits
+from pytest_skillopt._core.errors import InputError, Problem, did_you_mean
+from pytest_skillopt._core.files import read_text
+from pytest_skillopt._core.text import one_line
+from pytest_skillopt._suites.case import Split
+from pytest_skillopt._suites.model_spec import ModelSpec
+from pytest_skillopt._suites.readers.strict_json import DECODER, TOO_DEEP, explain, find_flaw
+from pytest_skillopt._suites.settings_files import parse_yaml
+
+FOLDER = ".skillopt-sleep"
+MANAGED_SKILL = "skillopt-sleep-learned"
+AGENTS = ("claude", "codex", "copilot")
+HOME_VARIABLES = {"claude": "CLAUDE_CONFIG_DIR", "codex": "CODEX_HOME", "copilot": "COPILOT_HOME"}
+OLD_NAMES = {"holdout_fraction": "val_fraction"}
+
+
+class Config(BaseModel):
+    """docs/sleep.md describes each key."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    project: Path
+    backend: str = "mock"
+    model: str = ""
+    optimizer: str = ""
+    transcript_source: Literal["claude", "codex", "copilot", "auto"] | None = None
+    claude_home: str = ""
+    codex_home: str = ""
+    copilot_home: str = ""
+    lookback_hours: NonNegativeFloat = 72
+    max_sessions: NonNegativeInt = 0
+    max_tasks_per_night: PositiveInt = 40
+    max_tokens_per_night: PositiveInt = 400_000
+    val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.34
+    test_fraction: Annotated[float, Field(ge=0, lt=1)] = 0
+    edit_budget: PositiveInt = 4
+    dream_rollouts: Annotated[int, Field(ge=1, le=100)] = 1
+    recall_k: NonNegativeInt = 0
+    replay_mode: Literal["scratch", "fresh"] = "scratch"
+    evolve_memory: bool = True
+    evolve_skill: bool = True
+    target_skill_path: str = ""
+    auto_adopt: bool = False
+    redact_secrets: bool = True
+
+    @field_validator("replay_mode", mode="before")
+    @classmethod
+    def _from_old_name(cls, value: object) -> object:
+        return "scratch" if value == "mock" else value
+
+    @property
+    def is_mock(self) -> bool:
+        return self.backend == "mock"
+
+    @property
+    def spec(self) -> ModelSpec:
+        return _spec(f"{self.backend}:{self.model}" if self.model else self.backend)
+
+    @property
+    def optimizer_spec(self) -> ModelSpec | None:
+        return _spec(self.optimizer) if self.optimizer else None
+
+    @property
+    def agent(self) -> str:
+        """Whose instruction files are trained."""
+        for name in (self.transcript_source, self.spec.service.removesuffix("-code")):
+            if name is not None and name in AGENTS:
+                return name
+        has = {name: (self.project / name).exists() for name in ("CLAUDE.md", "AGENTS.md")}
+        only_agents = has["AGENTS.md"] and not has["CLAUDE.md"]
+        return "codex" if self.transcript_source == "auto" and only_agents else "claude"
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return AGENTS if self.transcript_source == "auto" else (self.agent,)
+
+    def home_of(self, agent: str) -> Path:
+        home = getattr(self, f"{agent}_home") or os.environ.get(HOME_VARIABLES[agent])
+        return _absolute(home or f"~/.{agent}", Path.cwd())
+
+    @property
+    def shares(self) -> dict[Split, float]:
+        train = 1 - self.val_fraction - self.test_fraction
+        return {"train": train, "selection": self.val_fraction, "test": self.test_fraction}
+
+    @property
+    def live_files(self) -> dict[str, Path]:
+        """What the agent reads, by kind."""
+        is_claude = self.agent == "claude"
+        managed = f"{'.claude' if is_claude else '.agents'}/skills/{MANAGED_SKILL}/SKILL.md"
+        skill = _absolute(self.target_skill_path or managed, self.project)
+        return {
+            "memory": self.project / ("CLAUDE.md" if is_claude else "AGENTS.md"),
+            "skill": skill / "SKILL.md" if skill.is_dir() else skill,
+        }
+
+    @property
+    def evolving(self) -> list[str]:
+        """The kinds to train, in order. Memory is always loaded, so it leads a managed skill."""
+        order = ("skill", "memory") if self.target_skill_path else ("memory", "skill")
+        return [kind for kind in order if getattr(self, f"evolve_{kind}")]
+
+    @property
+    def folder(self) -> Path:
+        return self.project / FOLDER
+
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(os.fsencode(self.project)).hexdigest()[:16]
+
+    @property
+    def state_file(self) -> Path:
+        return Path.home() / FOLDER / "projects" / f"{self.key}.json"
+
+
+def _spec(name: str) -> ModelSpec:
+    service, colon, model = name.partition(":")
+    return ModelSpec(model=("claude-code" if service == "claude" else service) + colon + model)
+
+
+def _absolute(path: str, base: Path) -> Path:
+    return Path(os.path.normpath(base / os.path.expanduser(path)))  # noqa: PTH111
+
+
+def load_config(project: Path, flags: Mapping[str, Any]) -> tuple[Config, list[str]]:
+    """The settings, in which flags win, and a warning for each key that is not used."""
+    if not project.is_dir():
+        raise InputError(Problem(project, "the project is not a folder", "check --project"))
+    path, written = _read_config_file()
+    known = set(Config.model_fields) - {"project"}
+    values = {new: written[old] for old, new in OLD_NAMES.items() if old in written}
+    values |= {key: value for key, value in written.items() if key in known and value is not None}
+    if flags.get("backend", values.get("backend")) != values.get("backend", flags.get("backend")):
+        values.pop("model", None)  # These belong to the backend that the flag replaced.
+        values.pop("optimizer", None)
+    unused = [str(key) for key in written if key not in known and key not in OLD_NAMES]
+    try:
+        config = Config.model_validate({**values, **flags, "project": project.resolve()})
+    except ValidationError as error:
+        problems = [
+            Problem(
+                "the command line" if detail["loc"][0] in flags else path,
+                f"{detail['loc'][0]} cannot be {one_line(repr(detail['input']), 60)}",
+                detail["msg"].replace("Input", "it"),
+            )
+            for detail in error.errors()
+        ]
+        raise InputError(*problems) from None
+    _check(config, path)
+    return config, [_unused(path, key, known) for key in unused]
+
+
+def _unused(path: Path, key: str, known: set[str]) -> str:
+    fix = did_you_mean(key, known)
+    return f"{path}: {one_line(key)!r} is not used" + (f"; {fix}" if fix.endswith("?") else "")
+
+
+def _check(config: Config, path: Path) -> None:
+    services = {"claude", *BUILT_IN}
+    for key, choices in (("backend", {"mock", *services}), ("optimizer", {"", *services})):
+        service = getattr(config, key).partition(":")[0]
+        if service not in choices or getattr(config, key).startswith("mock:"):
+            cause = f"unknown {key} {getattr(config, key)!r}"
+            raise InputError(Problem(key, cause, did_you_mean(service, choices - {""})))
+    if config.model and ":" in config.backend:
+        cause = f"the backend {config.backend!r} already names its model"
+        raise InputError(Problem("model", cause, "give one of the two"))
+    if config.shares["train"] <= 0:
+        cause = "val_fraction and test_fraction leave no task to train on"
+        raise InputError(Problem(path, cause, "make their sum less than 1"))
+    if not config.evolving:
+        cause = "evolve_memory and evolve_skill are both false, so there is nothing to train"
+        raise InputError(Problem(path, cause, "set one of them to true"))
+
+
+def _read_config_file() -> tuple[Path, dict[str, Any]]:
+    paths = [Path.home() / FOLDER / f"config.{suffix}" for suffix in ("json", "yaml", "yml")]
+    path, *others = [path for path in paths if path.exists()] or paths[:1]
+    if others:
+        raise InputError(Problem(others[0], f"{path.name} is there too", "keep one of the two"))
+    text = read_text(path, limits.SETTINGS_BYTES) if path.exists() else ""
+    values = _parse_json(text, path) if path.suffix == ".json" else parse_yaml(text, path)[0]
+    if not isinstance(values, dict | None):
+        raise InputError(Problem(path, "this is not a mapping of settings", "use keys and values"))
+    return path, values or {}
+
+
+def _parse_json(text: str, path: Path) -> Any:
+    try:
+        values = DECODER.decode(text.rstrip() or "null")
+    except json.JSONDecodeError as error:
+        line, cause, fix = explain(error)
+        raise InputError(Problem(path, cause, fix, line)) from None
+    except RecursionError:
+        raise InputError(Problem(path, *TOO_DEEP)) from None
+    if flaw := find_flaw(values):
+        raise InputError(Problem(path, *flaw))
+    return values

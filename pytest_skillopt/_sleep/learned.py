@@ -1,0 +1,73 @@
+"""A live file, and the one block in it that Sleep may write."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_skillopt._core import limits
+from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._core.files import BOM, clean, read_exact_text
+from pytest_skillopt._core.live_files import digest
+from pytest_skillopt._core.prompts import render_prompt
+from pytest_skillopt._sleep.config import MANAGED_SKILL
+
+START = "<!-- SKILLOPT-SLEEP:LEARNED START -->"
+END = "<!-- SKILLOPT-SLEEP:LEARNED END -->"
+
+
+@dataclass(frozen=True)
+class LiveFile:
+    kind: str
+    path: Path
+    text: str | None
+    """Exactly as saved. None if there is no file yet."""
+
+    @property
+    def digest(self) -> str | None:
+        return None if self.text is None else digest(self.text.encode())
+
+    @property
+    def block(self) -> str:
+        return block_of(self.with_block(None), self.path)
+
+    def with_block(self, block: str | None) -> str:
+        """The file with its markers, and this between them. All else stays byte for byte."""
+        text = self.text
+        if text is None:
+            text = skill_heading(MANAGED_SKILL) if self.kind == "skill" else ""
+        newline = "\r\n" if "\r\n" in text else "\n"
+        if START not in text and END not in text:
+            if text.removeprefix(BOM):
+                text += newline if text.endswith("\n") else newline * 2
+            text += f"{START}{newline}{END}{newline}"
+        start, end = _span(text, self.path)
+        if block is None:
+            return text
+        inside = f"\n{block}\n" if block else "\n"
+        return text[:start] + inside.replace("\n", newline) + text[end:]
+
+
+def skill_heading(name: str) -> str:
+    return render_prompt(__package__, "managed_skill", name=name) + "\n"
+
+
+def read_live_file(kind: str, path: Path) -> LiveFile:
+    return LiveFile(
+        kind, path, read_exact_text(path, limits.SKILL_BYTES) if path.exists() else None
+    )
+
+
+def block_of(text: str, path: Path) -> str:
+    return clean(text[slice(*_span(text, path))]).strip("\n")
+
+
+def outside_block(text: str, path: Path) -> str:
+    start, end = _span(text, path)
+    return clean(text[:start] + text[end:]).strip()
+
+
+def _span(text: str, path: Path) -> tuple[int, int]:
+    if text.count(START) != 1 or text.count(END) != 1 or text.find(END) < text.find(START):
+        line = text.count("\n", 0, max(text.rfind(START), text.rfind(END), 0)) + 1
+        fix = f"keep one {START} line, and after it one {END} line"
+        raise InputError(Problem(path, "the learned block's markers are not one pair", fix, line))
+    return text.index(START) + len(START), text.index(END)

@@ -1,0 +1,140 @@
+"""From sessions to tasks, by heuristics: requests, their corrections, and which of them recur."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from pytest_skillopt._sleep.corrections import checks_in, is_correction, is_standing
+from pytest_skillopt._sleep.tasks import Task, similarity, task_id, words
+from pytest_skillopt._sleep.transcripts.session import Session
+
+MOST_REQUESTS = 500
+"""Of each kind, corrected and not. The newest are kept."""
+MOST_CORRECTIONS = 5
+SHORTEST_REQUEST = 12
+ALIKE = 0.4
+NO_REQUEST = re.compile(
+    r"(?i)/[\w:-]+$|(?:yes|yep|ok(?:ay)?|thanks?|great|perfect|good|looks good|continue|go ahead)"
+    r"\b.{0,25}$"
+)
+FILLER = {"the", "for", "and", "this", "that", "please", "with", "you", "can"}
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A request, with what a model that mines it needs to see besides."""
+
+    task: Task
+    reply: str
+    next_typed: str
+    """What the user typed next, where the heuristics took it for no correction."""
+
+
+@dataclass
+class Requests:
+    exchanges: list[Exchange] = field(default_factory=list)
+    """The corrected ones first, and within each kind the newest."""
+    cut: int = 0
+
+    def tasks(self) -> list[Task]:
+        return [exchange.task for exchange in self.exchanges if exchange.task.is_checkable]
+
+
+def read_requests(sessions: Iterable[Session]) -> Requests:
+    corrected: dict[str, Exchange] = {}
+    others: dict[str, Exchange] = {}
+    cut = 0
+    for session in sessions:
+        for exchange in reversed(list(_exchanges(session))):
+            task = exchange.task
+            kept = corrected if task.corrections else others
+            if task.id in kept:
+                first = kept[task.id]
+                kept[task.id] = Exchange(merged(first.task, task), first.reply, first.next_typed)
+            elif len(kept) < MOST_REQUESTS:
+                kept[task.id] = exchange
+            else:
+                cut += bool(task.corrections)
+    rest = [exchange for key, exchange in others.items() if key not in corrected]
+    return Requests([*map(_with_checks, corrected.values()), *rest], cut)
+
+
+def _exchanges(session: Session) -> Iterator[Exchange]:
+    turns = list(session.turns)
+    starts = [n for n, turn in enumerate(turns) if n == 0 or not is_correction(turn.typed)]
+    for start, end in zip(starts, [*starts[1:], len(turns)], strict=True):
+        request = turns[start]
+        if len(request.typed) >= SHORTEST_REQUEST and not NO_REQUEST.match(request.typed):
+            task = Task(
+                id=task_id(request.typed),
+                request=request.typed,
+                corrections=[turn.typed for turn in turns[start + 1 : end]][:MOST_CORRECTIONS],
+                session=session.id,
+                time=request.time,
+                commit=session.commit,
+            )
+            is_followed = end == start + 1 and end < len(turns)
+            yield Exchange(task, request.reply, turns[end].typed if is_followed else "")
+
+
+def _with_checks(exchange: Exchange) -> Exchange:
+    corrections = exchange.task.corrections
+    checks = list(dict.fromkeys(check for text in corrections for check in checks_in(text)))
+    criteria = [f"The reply would not need this correction: {text}" for text in corrections]
+    task = exchange.task.model_copy(update={"checks": checks, "criteria": criteria})
+    return Exchange(task, exchange.reply, exchange.next_typed)
+
+
+def merged(newer: Task, older: Task) -> Task:
+    """One task for a request that was typed twice."""
+    corrections = list(dict.fromkeys(newer.corrections + older.corrections))[:MOST_CORRECTIONS]
+    return newer.model_copy(update={"corrections": corrections})
+
+
+def grouped(tasks: Sequence[Task]) -> list[Task]:
+    """Tasks that teach the same thing share a `group`. The largest groups come first."""
+    groups: list[tuple[_Traits, list[Task]]] = []
+    for task in tasks:
+        traits = _Traits(task)
+        for first, members in groups:
+            if traits.is_like(first):
+                members.append(task)
+                break
+        else:
+            groups.append((traits, [task]))
+    named: dict[str, list[Task]] = {}
+    for _, members in sorted(groups, key=lambda group: -len(group[1])):
+        name = _name(members)
+        named[f"{name}-{len(named) + 1}" if name in named else name] = members
+    return [t.model_copy(update={"group": name}) for name, group in named.items() for t in group]
+
+
+def recurring(tasks: Sequence[Task]) -> list[Task]:
+    """The grouped tasks that are worth replaying. A one-off correction teaches no rule."""
+    sizes = Counter(task.group for task in tasks)
+    return [t for t in tasks if sizes[t.group] > 1 or any(map(is_standing, t.corrections))]
+
+
+class _Traits:
+    def __init__(self, task: Task) -> None:
+        self.checks = set(task.checks)
+        self.criteria = set(task.criteria)
+        self.request = words(task.request)
+        self.corrections = words(" ".join(task.corrections))
+
+    def is_like(self, other: "_Traits") -> bool:
+        if self.checks and other.checks:
+            return bool(self.checks & other.checks)
+        return (
+            bool(self.criteria & other.criteria)
+            or similarity(self.corrections, other.corrections) >= ALIKE
+            or similarity(self.request, other.request) >= ALIKE
+        )
+
+
+def _name(members: Sequence[Task]) -> str:
+    """Words that every request has, so that a name holds nothing of a held-out task alone."""
+    shared = set.intersection(*(words(task.request) for task in members)) - FILLER
+    in_order = [word for word in re.findall(r"\w+", members[0].request.lower()) if word in shared]
+    return "-".join(list(dict.fromkeys(in_order))[:3])[:40] or "requests"

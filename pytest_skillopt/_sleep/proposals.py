@@ -1,0 +1,120 @@
+"""A staged proposal: writing it, adopting it and undoing that."""
+
+import difflib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from pytest_skillopt._core import live_files
+from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._core.files import clean, read_file, read_text
+from pytest_skillopt._sleep.config import Config
+from pytest_skillopt._sleep.learned import LiveFile, block_of, outside_block, read_live_file
+from pytest_skillopt._sleep.outlet import Outlet
+from pytest_skillopt._sleep.state import State
+
+MANIFEST = "proposal.json"
+"""Not `manifest.json`, by which the tool that we replace knows its own proposals."""
+BACKUP = "backup"
+
+
+class _Staged(BaseModel):
+    path: Path
+    live: str | None
+    """The live file's digest on that night."""
+    outside: str | None
+    """The digest of the proposal's text outside the markers."""
+
+
+class _Manifest(BaseModel):
+    format: Literal["skillopt.sleep-proposal/1"]
+    files: dict[Literal["memory", "skill"], _Staged]
+
+
+def staging_of(config: Config) -> Path:
+    return config.folder / "staging"
+
+
+def stage(folder: Path, blocks: Sequence[tuple[LiveFile, str]], outlet: Outlet) -> None:
+    """The manifest comes last, so a folder that was cut short is no proposal."""
+    files = {}
+    for live, block in blocks:
+        proposal = _proposal_file(folder, live.kind, live.path)
+        before = outlet.clean(clean(live.text or ""))
+        after = outlet.clean(clean(live.with_block(block)))
+        diff = difflib.unified_diff(
+            before.splitlines(), after.splitlines(), str(live.path), proposal.name, lineterm=""
+        )
+        outlet.write(proposal, after)
+        outlet.write(proposal.with_suffix(".diff"), "\n".join(diff) + "\n")
+        outside = _outside_digest(after, proposal)
+        files[live.kind] = {"path": str(live.path), "live": live.digest, "outside": outside}
+    outlet.write_json(folder / MANIFEST, {"format": "skillopt.sleep-proposal/1", "files": files})
+
+
+def is_proposal(folder: Path) -> bool:
+    return (folder / MANIFEST).exists()
+
+
+def is_adopted(folder: Path) -> bool:
+    return live_files.has_backup(folder / BACKUP)
+
+
+def proposals(config: Config, state: State) -> list[Path]:
+    """This project's own, oldest first. A folder that came with a clone is not among them."""
+    folders = (staging_of(config) / night.name for night in state.nights)
+    return [folder for folder in folders if is_proposal(folder)]
+
+
+def adopt(folder: Path, config: Config, state: State, outlet: Outlet) -> list[Path]:
+    """Only the text between a proposal's markers is taken, and it is redacted again."""
+    changes = []
+    for kind, staged in _read_manifest(folder).files.items():
+        allowed = {outlet.clean(str(path)): path for path in _allowed(folder, config, state, kind)}
+        if (path := allowed.get(str(staged.path))) is None:
+            cause = f"the proposal is for {staged.path}, which Sleep is not configured to write"
+            fix = "if that is right, give the --project, --source or --target-skill-path for it"
+            raise InputError(Problem(folder / MANIFEST, cause, fix))
+        proposal = _proposal_file(folder, kind, path)
+        text = read_text(proposal)
+        block = outlet.clean(block_of(text, proposal))
+        if _outside_digest(text, proposal) != staged.outside:
+            outlet.warn(f"{proposal.name} was edited outside its markers; that is not adopted")
+        data = read_live_file(kind, path).with_block(block).encode()
+        changes.append(live_files.Change(path, staged.live, data))
+    live_files.apply(changes, folder / BACKUP)
+    return [change.path for change in changes]
+
+
+def undo(folder: Path, config: Config, state: State) -> list[Path]:
+    if not is_adopted(folder):
+        raise InputError(Problem(folder, "this proposal is not adopted", "see `sleep status`"))
+    allowed = [path for kind in config.live_files for path in _allowed(folder, config, state, kind)]
+    return live_files.restore(folder / BACKUP, allowed)
+
+
+def _allowed(folder: Path, config: Config, state: State, kind: str) -> list[Path]:
+    """The file that is configured now, and the one that was on the proposal's own night."""
+    own = [night for night in state.nights if staging_of(config) / night.name == folder]
+    return [config.live_files[kind], *(night.files[kind] for night in own if kind in night.files)]
+
+
+def _proposal_file(folder: Path, kind: str, live: Path) -> Path:
+    return folder / f"proposed_{'SKILL.md' if kind == 'skill' else live.name}"
+
+
+def _outside_digest(text: str, path: Path) -> str | None:
+    return live_files.digest(outside_block(text, path).encode())
+
+
+def _read_manifest(folder: Path) -> _Manifest:
+    if not is_proposal(folder):
+        cause = "this folder holds no proposal of ours"
+        raise InputError(Problem(folder, cause, "see `sleep status` for what is staged"))
+    try:
+        return _Manifest.model_validate_json(read_file(folder / MANIFEST).data)
+    except ValidationError:
+        cause = "the proposal is damaged, or from a newer release"
+        raise InputError(Problem(folder / MANIFEST, cause, "upgrade, or run a new night")) from None

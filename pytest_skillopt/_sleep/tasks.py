@@ -1,0 +1,158 @@
+"""A mined task, its lasting split, and the two files that tasks are exported as."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from pytest_skillopt._suites.case import Split
+from skillopt_graders import Grader
+from skillopt_graders._parse import BUILT_IN, parse_grader, type_name
+
+GRADER_TYPES = {type_name(kind): kind for kind in BUILT_IN}
+
+
+class Check(BaseModel):
+    """A rule on the reply's text, as tasks files write it. None of these can run a command."""
+
+    model_config = ConfigDict(frozen=True)
+
+    op: Literal["contains", "not_contains", "regex", "max_chars"]
+    arg: str
+
+    @model_validator(mode="after")
+    def _is_a_valid_grader(self) -> Self:
+        parse_grader(self.grader(), GRADER_TYPES)
+        return self
+
+    def grader(self) -> dict[str, Any]:
+        match self.op:
+            case "contains":
+                return {"type": "contains_all", "expect": [self.arg]}
+            case "not_contains":
+                return {"type": "not_contains", "expect": [self.arg]}
+            case "regex":
+                return {"type": "regex_all", "patterns": [self.arg]}
+            case "max_chars":
+                return {"type": "length", "max_chars": int(self.arg)}
+
+
+class Task(BaseModel):
+    """Something that the user asked for, and what their corrections say a good reply does."""
+
+    id: str
+    request: str
+    corrections: list[str] = []
+    checks: list[Check] = []
+    criteria: list[str] = []
+    """What a judge decides. Used only where there is no check."""
+    group: str = ""
+    split: Split | None = None
+    session: str = ""
+    time: str = ""
+    commit: str = ""
+
+    @property
+    def is_checkable(self) -> bool:
+        return bool(self.checks or self.criteria)
+
+    def grader_spec(self) -> dict[str, Any]:
+        specs = [check.grader() for check in self.checks]
+        if not specs:
+            return {"type": "rubric", "criteria": self.criteria}
+        return specs[0] if len(specs) == 1 else {"type": "all", "graders": specs}
+
+    def grader(self) -> Grader:
+        return parse_grader(self.grader_spec(), GRADER_TYPES)
+
+    @property
+    def reference_text(self) -> str:
+        return "\n".join(f"The user's correction: {text}" for text in self.corrections)
+
+
+def task_id(request: str) -> str:
+    """The same for a request that is typed again, whatever its case and spacing."""
+    return "task-" + hashlib.sha256(" ".join(request.lower().split()).encode()).hexdigest()[:10]
+
+
+def words(text: str) -> set[str]:
+    return set(re.findall(r"\w{3,}", text[:500].lower()))
+
+
+def similarity(first: set[str], second: set[str]) -> float:
+    return len(first & second) / (len(first | second) or 1)
+
+
+def with_splits(
+    tasks: Sequence[Task], earlier: Mapping[str, Split], shares: Mapping[Split, float]
+) -> list[Task]:
+    """Tasks keep the split that they had. Each new one goes where its group has too few."""
+    splits = {task.id: earlier[task.id] for task in tasks if task.id in earlier}
+    in_group = Counter((task.group, splits[task.id]) for task in tasks if task.id in splits)
+    in_all = Counter(splits.values())
+    for task in sorted(tasks, key=lambda task: (task.group, task.id)):
+        if task.id not in splits:
+            split = _neediest({name: in_group[task.group, name] for name in shares}, in_all, shares)
+            splits[task.id] = split
+            in_group[task.group, split] += 1
+            in_all[split] += 1
+    return [task.model_copy(update={"split": splits[task.id]}) for task in tasks]
+
+
+def _neediest(
+    in_group: Mapping[Split, int], in_all: Counter[Split], shares: Mapping[Split, float]
+) -> Split:
+    if not in_group["train"]:  # A rule can be learned only from a train task.
+        return "train"
+    if not in_group["selection"] or not in_all["selection"]:
+        return "selection"
+    size = sum(in_group.values()) + 1
+    return max(shares, key=lambda name: shares[name] * size - in_group[name])
+
+
+def case_lines(tasks: Iterable[Task]) -> list[dict[str, Any]]:
+    """Tasks as the lines of a `cases.jsonl`."""
+    lines = (
+        {
+            "id": task.id,
+            "task": task.request,
+            "grader": task.grader_spec(),
+            "task_type": task.group,
+            "reference_text": task.reference_text,
+            "split": task.split,
+        }
+        for task in tasks
+    )
+    return [{key: value for key, value in line.items() if value} for line in lines]
+
+
+def tasks_file(tasks: Iterable[Task], project: Path, source: str, sessions: int) -> dict[str, Any]:
+    return {
+        "format": "skillopt_sleep.tasks.v1",
+        "project": str(project),
+        "transcript_source": source,
+        "n_sessions": sessions,
+        "reviewed": False,
+        "tasks": [_entry(task) for task in tasks],
+    }
+
+
+def _entry(task: Task) -> dict[str, Any]:
+    checks = [check.model_dump() for check in task.checks]
+    return {
+        "id": task.id,
+        "intent": task.request,
+        "reference_kind": "rule" if checks else "rubric",
+        "reference": "\n".join(task.corrections if checks else task.criteria),
+        "judge": {"kind": "rule", "checks": checks} if checks else {},
+        "corrections": task.corrections,
+        "tags": [task.group],
+        "split": "val" if task.split == "selection" else task.split,
+        "source_sessions": [task.session],
+        "time": task.time,
+        "commit": task.commit,
+    }

@@ -1,0 +1,1 @@
+"""Reading what the user typed to their agents. Nothing here writes."""

@@ -1,0 +1,34 @@
+"""Copilot CLI: `session-state/<id>/events.jsonl`. The first record says whose it is."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from pytest_skillopt._sleep.transcripts.session import Reader, Record, Session
+
+BOOKKEEPING = ("session.", "assistant.", "tool.", "skill.", "permission.", "subagent.", "hook.")
+
+
+def find(home: Path, project: Path) -> Iterator[Path]:
+    return (home / "session-state").glob("*/events.jsonl")
+
+
+def read(record: Record, session: Session) -> bool:
+    data = record.get("data", {})
+    match record["type"]:
+        case "session.start":
+            session.id = str(data["sessionId"])
+            session.cwd = str(data["context"]["cwd"])
+            session.commit = str(data["context"].get("headCommit", ""))
+        case "system.message":
+            session.headless |= "running in non-interactive mode" in data["content"]
+        case "user.message":
+            session.typed(data["content"], record)
+        case "assistant.message":
+            session.replied(data["content"])
+        case kind:
+            return bool(kind.startswith(BOOKKEEPING))
+    return True
+
+
+READER = Reader(find, read, bulk=re.compile(rb'"type": ?"tool\.'))

@@ -1,0 +1,64 @@
+"""One conversation, whichever agent wrote it, and what a reader of its file provides."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+PROMPT_CHARS = 6_000
+REPLY_CHARS = 600
+TURNS = 2_000
+ASCII_WORD = "".join(map(chr, range(0x21, 0x7F)))
+
+Record = dict[str, Any]
+
+
+@dataclass(slots=True)
+class Turn:
+    typed: str
+    time: str
+    reply: str = ""
+    """The start of the agent's last message before the user typed again."""
+
+
+@dataclass(slots=True)
+class Session:
+    id: str
+    cwd: str = ""
+    headless: bool = False
+    commit: str = ""
+    turns: deque[Turn] = field(default_factory=lambda: deque(maxlen=TURNS))
+
+    def typed(self, text: str, record: Record) -> None:
+        if text := _head(text, PROMPT_CHARS):
+            self.turns.append(Turn(text, str(record.get("timestamp", ""))[:40]))
+
+    def replied(self, text: str) -> None:
+        if self.turns and (text := _head(text, REPLY_CHARS)):
+            self.turns[-1].reply = text
+
+
+@dataclass(frozen=True)
+class Reader:
+    find: Callable[[Path, Path], Iterable[Path]]
+    """The files under an agent's home that may be a project's."""
+    read: Callable[[Record, Session], bool]
+    """Add a record to the session, and say whether its type is known."""
+    bulk: re.Pattern[bytes]
+    """Near a line's start, it marks a tool's output: most of the bytes, and never needed."""
+
+
+def text_of(content: Any) -> str:
+    """The text of a message, which is a string or a list of blocks."""
+    if isinstance(content, str):
+        return content
+    return "\n".join(block["text"] for block in content if block["type"] in ("text", "Text"))
+
+
+def _head(text: str, limit: int) -> str:
+    if len(text) > limit:
+        # Half of a secret would no longer match its pattern, so a word that is cut is dropped.
+        text = text[:limit].rstrip(ASCII_WORD) + "…"
+    return text.strip().encode(errors="replace").decode()  # Agents cut emoji in half.
