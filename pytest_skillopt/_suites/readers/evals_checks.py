@@ -120,6 +120,7 @@ def read_check(check: Any) -> Grader | str:
         return sentence
     if kind == "file_exists" and terms.keys() == {"path"}:
         return built_in(FileExists, path=terms["path"])
+    described = f"{shown(kind)} with {shown(terms)}"
     scope, flags = terms.pop("scope", "full"), terms.pop("flags", "")
     if scope in ("full", "subject", "body") and re.fullmatch("[imsx]*", str(flags)):
         if kind in _TYPED_RULES and terms.keys() == {_TYPED_RULES[kind][1]}:
@@ -129,7 +130,7 @@ def read_check(check: Any) -> Grader | str:
             values = terms["values"] if isinstance(terms["values"], list) else [terms["values"]]
             rules = [_rule("substring", value, scope, flags) for value in values or [""]]
             return RuleGroup(word="and", rules=tuple(rules))
-    raise UnknownCheckError(shown(check))
+    raise UnknownCheckError(shown(check) if kind == "semantic" else described)
 
 
 def _written_rules(sentence: str) -> Grader | None:

@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache
 
+from skillopt_graders._patterns import PATTERN_CHARS
+
 _LINE_ENDS = r"\n\r\u2028\u2029"
 _SETS = {
     "d": "0-9",
@@ -26,6 +28,7 @@ _MEANINGS = {
     ")": ")",
     **{f"\\{letter}": f"[{members}]" for letter, members in _SETS.items()},
 }
+_NEVER_REPEATED = ("^", "$", "|", r"\b", r"\B", "(?<=", "(?<!")
 _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
 
 _CHARACTER = r"\\(?:x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|c[A-Za-z]|0[0-7]{0,2}|.)|[^\\]"
@@ -57,12 +60,17 @@ def as_utf16(text: str) -> str:
 @lru_cache(maxsize=256)
 def translate(pattern: str) -> str:
     """The result is for text from `as_utf16`. Raises ValueError where JavaScript would refuse."""
-    parts = []
+    if len(pattern) > PATTERN_CHARS:
+        raise ValueError("the pattern is too long")
+    parts, groups = [], []
     can_repeat = False
     for token in _TOKEN.finditer(as_utf16(pattern)):
         if token["broken"] or (token["repeat"] and not can_repeat):
             raise ValueError(f"{token[0]!r} is not allowed at position {token.start()}")
-        can_repeat = not (token["group"] or token["repeat"] or token[0] in ("^", "$", "|"))
+        if token["group"]:
+            groups.append(token[0])
+        ended = groups.pop() if token[0] == ")" and groups else token[0]
+        can_repeat = not (token["group"] or token["repeat"] or ended in _NEVER_REPEATED)
         parts.append(_translate_token(token))
     return "".join(parts)
 
@@ -101,4 +109,4 @@ def _literal(text: str) -> str:
         code = int(text[2:], 16)
     else:
         code = ord(_CONTROLS.get(text[1:], text[-1]))
-    return f"\\u{code:04x}"
+    return chr(code) if chr(code).isalnum() else f"\\u{code:04x}"

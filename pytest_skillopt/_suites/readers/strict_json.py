@@ -93,6 +93,8 @@ def _unexpected(rest: str, message: str) -> tuple[str, str]:
         return "a single quote", 'use double quotes (")'
     if rest.startswith(("#", "//", "/*")):
         return "a comment", "remove it, since JSON has none"
+    if rest.startswith("```"):
+        return "a Markdown code fence", "remove the lines that start with ```"
     if rest.startswith(("True", "False", "None")):
         return "Python's True, False or None", "write true, false or null"
     if found == ",":
