@@ -42,7 +42,7 @@ class Say:
 @dataclass
 class Call:
     tool: str
-    arguments: dict
+    arguments: dict | str
 
 
 @dataclass
@@ -128,6 +128,9 @@ def as_call(action, turn):
     match action, turn.agent:
         case Run(command), "claude-code":
             return Call("Bash", {"command": command})
+        case Run(command), "codex" if "exec_command" not in turn.tools:
+            arguments = json.dumps({"cmd": command, "login": False})
+            return Call("exec", f"text(await tools.exec_command({arguments}))")
         case Run(command), "codex":
             return Call("exec_command", {"cmd": command, "login": False})
         case Run(command), "copilot":
@@ -174,7 +177,10 @@ def responses_events(action, turn):
     usage = {"input_tokens": INPUT_TOKENS, "input_tokens_details": {"cached_tokens": CACHED_TOKENS}}
     usage |= {"output_tokens": OUTPUT_TOKENS, "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS}
     response, end = {"id": new_id("resp"), "usage": usage}, "response.completed"
-    if isinstance(action, Call):
+    if isinstance(action, Call) and isinstance(action.arguments, str):
+        item = {"type": "custom_tool_call", "call_id": new_id("call"), "name": action.tool}
+        item["input"] = action.arguments
+    elif isinstance(action, Call):
         item = {"type": "function_call", "call_id": new_id("call"), "name": action.tool}
         item["arguments"] = json.dumps(action.arguments)
     else:

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from pytest_skillopt._backends.agents import claude_stream, instructions, worktree
+from pytest_skillopt._backends.agents import claude_stream, instructions
 from pytest_skillopt._backends.agents.agent import Agent, Call, Launch
 from pytest_skillopt._backends.agents.environment import user_folder, user_settings
 from pytest_skillopt._backends.agents.stream import Event, Outcome
@@ -105,6 +105,8 @@ class ClaudeCode(Agent):
         tools, allowed = TOOLS, "Skill,Bash" if self.runs_commands else "Skill"
         if self.spec.permissions == "full":  # `bypassPermissions` is refused to root.
             tools = allowed = f"{TOOLS},{WEB_TOOLS}"
+        if call.request.checkout:  # The project's own rules may allow more than `permissions`.
+            call.workspace.withhold(".claude/settings.json")
         arguments = ["--setting-sources=project", "--permission-mode=acceptEdits"]
         arguments += [f"--tools={tools}", f"--allowedTools={allowed}"]
         if text := instructions.for_target(call.request, call.workspace.skill_folder):
@@ -122,16 +124,13 @@ class ClaudeCode(Agent):
         return arguments
 
     def _sandbox(self, call: Call) -> dict[str, Any]:
-        sandbox: dict[str, Any] = {
+        return {
             "enabled": True,
             "failIfUnavailable": True,
             "allowUnsandboxedCommands": False,
             "credentials": {"envVars": [{"name": n, "mode": "deny"} for n in self.secret_names]},
+            "filesystem": {"denyWrite": list(map(str, call.workspace.repository_folders))},
         }
-        if call.request.checkout:
-            git_folder = worktree.git_folder_link(call.scratch).resolve()
-            sandbox["filesystem"] = {"denyWrite": [str(git_folder)]}
-        return sandbox
 
     def _cloud(self) -> str:
         chosen = (name for name in CLOUDS if self.env.get(name, "").lower() in ("1", "true"))

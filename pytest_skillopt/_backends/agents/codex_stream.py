@@ -15,6 +15,7 @@ FATAL_PHRASES = {
 }
 OUTAGE = re.compile(r"high demand|at capacity|stream disconnected|connection|timed out", re.I)
 TOOLS = ("command_execution", "file_change", "mcp_tool_call", "collab_tool_call", "web_search")
+RENAMED = {"command_execution": "bash"}  # As in the other agents, so that one suite fits all.
 NOT_ARGUMENTS = ("id", "type", "status", "aggregated_output", "exit_code", "result", "error")
 
 
@@ -29,7 +30,7 @@ def read(events: list[Event]) -> Outcome:
             case {"item": {"id": str(key), "type": str(name)} as item} if name in TOOLS:
                 arguments = {k: v for k, v in item.items() if k not in NOT_ARGUMENTS}
                 failed = item.get("status", "completed") != "completed"
-                calls[key] = ToolCall(name, arguments, failed)
+                calls[key] = ToolCall(RENAMED.get(name, name), arguments, failed)
                 # Codex loads a skill by printing it, often in a chain whose last command fails.
                 if "description:" in str(item.get("aggregated_output")):
                     outcome.loads.append(str(item.get("command")))

@@ -82,13 +82,13 @@ class Copilot(Agent):
         else:
             arguments += self._permissions()
             if self.spec.permissions == "workspace" and self.runs_commands:
-                settings["sandbox"] = _sandbox()
+                settings["sandbox"] = _sandbox(call)
             preamble = instructions.for_target(call.request, call.workspace.skill_folder)
         login = {key: value for key, value in self._user.items() if LOGIN_SETTING.search(key)}
         call.write(folder / "config.json", json.dumps(login))
         call.write(folder / "settings.json", json.dumps(settings))
         # Its only other way to take instructions would load the workspace's own as well.
-        prompt = "\n\n".join(filter(None, [preamble, call.request.prompt]))
+        prompt = instructions.before_task(preamble, call.request.prompt)
         return Launch(arguments, {"HOME": str(home), "COPILOT_HOME": str(folder)}, prompt)
 
     def read(self, events: list[Event], call: Call) -> Outcome:
@@ -103,10 +103,11 @@ class Copilot(Agent):
         return [*arguments, "--allow-tool=shell"] if self.runs_commands else arguments
 
 
-def _sandbox() -> dict[str, Any]:
+def _sandbox(call: Call) -> dict[str, Any]:
     """Its default hides most folders, so a virtual environment's Python could not start."""
     system = ("dev", "proc", "run", "sys")
     folders = [p for p in Path("/").iterdir() if p.name not in system and not p.is_symlink()]
+    folders += call.workspace.repository_folders
     return {
         "enabled": True,
         "allowBypass": False,

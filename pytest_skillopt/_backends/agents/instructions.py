@@ -25,6 +25,12 @@ def for_answer(system: str, unenforced_schema: dict[str, Any] | None) -> str:
     return "\n\n".join(parts)
 
 
+def before_task(preamble: str, task: str) -> str:
+    """Both as one message, which never starts with what could be taken for a /command."""
+    text = "\n\n".join(filter(None, [preamble, task]))
+    return f"{_prompt('task_follows.md')}\n\n{text}" if text.lstrip().startswith("/") else text
+
+
 def skill_text(skill: SkillFolder) -> str:
     return clean(skill.files["SKILL.md"].data.decode(errors="replace")).strip()
 

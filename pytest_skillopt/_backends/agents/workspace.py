@@ -22,11 +22,16 @@ class Workspace:
         """`skill_homes` are where the agent looks for skills. The first gets the request's."""
         self._inputs = request.files
         self.skill_folder = ""
+        self.repository_folders: list[Path] = []
+        """The user's `.git`, if this is a checkout. Sandboxes let a worktree write to it."""
         if request.checkout:
             self.path = worktree.add(request.checkout, scratch, timeout)
-            # The commit may hold an older copy of the skill, under any name.
+            self.repository_folders.append(worktree.git_folder_link(scratch).resolve())
+            # The commit may hold an older copy of the skill, under any name. The folders stay,
+            # or Claude Code would turn to those of the user's own tree.
             for home in skill_homes:
                 self._clear(home)
+                (self.path / home).mkdir(parents=True)
         else:
             self.path = scratch / "workspace"
             self.path.mkdir()
@@ -39,6 +44,11 @@ class Workspace:
             self.skill_folder = f"{skill_homes[0]}/{name}"
             write_files(self.path / self.skill_folder, request.skill.files)
         self._before = {name: _stamp(status) for name, status in self._regular_files()}
+
+    def withhold(self, name: str) -> None:
+        """Take a file away before the agent starts."""
+        self._clear(name)
+        self._before.pop(name, None)
 
     def changes(self) -> tuple[dict[str, File], tuple[str, ...]]:
         """The files made or changed, and the names of those deleted."""
@@ -86,10 +96,10 @@ class Workspace:
         with os.fdopen(descriptor, "rb") as stream:
             return File(stream.read(status.st_size), bool(status.st_mode & stat.S_IXUSR))
 
-    def _clear(self, folder: str) -> None:
-        """Remove a folder. A link on the way to it is removed, and not followed."""
+    def _clear(self, name: str) -> None:
+        """Remove a file or folder. A link on the way to it is removed, and not followed."""
         path = self.path
-        for part in folder.split("/"):
+        for part in name.split("/"):
             path /= part
             if path.is_symlink() or path.is_file():
                 path.unlink()

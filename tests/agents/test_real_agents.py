@@ -1,0 +1,337 @@
+"""The real claude, codex and copilot programs, against a simulated model server."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from pytest_skillopt._core.calls import Checkout, Request, SkillFolder
+from pytest_skillopt._core.errors import BackendError, FatalError, TransientError
+from pytest_skillopt._core.files import File
+from support.agent_server import (
+    KEY,
+    AgentServer,
+    Call,
+    Drop,
+    Fail,
+    Hang,
+    Load,
+    Run,
+    Say,
+    Write,
+    steps,
+)
+
+pytestmark = pytest.mark.slow
+
+SKILL = "---\nname: greet\ndescription: Greets sailors.\n---\nAlways say Ahoy, for $1.\n"
+SCRIPT = File(b"#!/bin/sh\necho from the script > made.txt\n", executable=True)
+SKILL_HOME = {"claude-code": ".claude", "codex": ".agents", "copilot": ".github"}
+
+
+def task(prompt="Greet me.", **fields):
+    return Request(**{"purpose": "target", "system": "", "prompt": prompt} | fields)
+
+
+def skill(text=SKILL, name="greet", forced=True):
+    files = {"SKILL.md": File(text.encode()), "scripts/make.sh": SCRIPT}
+    return SkillFolder(name=name, files=files, forced=forced)
+
+
+def plant(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def sandboxed(backend):
+    if not backend.runs_commands:
+        pytest.skip(f"the sandbox needs {', '.join(backend.sandbox_programs)}")
+    return backend
+
+
+def test_a_forced_skill_and_the_instructions_are_in_the_first_request(build, server):
+    server.script = steps("Ahoy! \u2028 ünï")
+    system = 'Be "brief" \\ \x7f 😀.\n' + "Long instructions. " * 8000 + "The last line."
+    response = build().complete(task(skill=skill(), system=system))
+    assert response.text == "Ahoy! \u2028 ünï"
+    assert (response.stop, response.files, response.deleted) == ("complete", {}, ())
+    [turn] = server.turns
+    assert "Always say Ahoy, for $1." in turn.text
+    assert system in turn.text
+    usage = response.usage
+    assert (usage.input_tokens, usage.cache_read_tokens, usage.output_tokens) == (100, 30, 20)
+
+
+def test_a_forced_skill_needs_no_frontmatter_and_no_safe_name(build, server):
+    build().complete(task(skill=skill("Just say Ahoy.", name="../../a b/$(x)")))
+    assert "Just say Ahoy." in server.turns[0].text
+    assert "/skills/a-b-x`" in server.turns[0].text
+
+
+def test_the_agent_triggers_the_skill(build, server):
+    server.script = steps(Load("greet"), "Ahoy!")
+    response = build().complete(task(skill=skill(forced=False)))
+    assert response.skill_triggered is True
+    first, second = server.turns
+    assert "Greets sailors." in first.text
+    assert "Always say Ahoy" not in first.text
+    assert "Always say Ahoy" in second.text
+
+
+def test_a_trigger_counts_when_the_name_differs_from_the_folder(build, server, service):
+    server.script = steps(Load("greet" if service == "copilot" else "folder"), "Ahoy!")
+    assert build().complete(task(skill=skill(name="folder", forced=False))).skill_triggered
+
+
+def test_loading_another_skill_is_no_trigger(build, server):
+    server.script = steps(Load("greet-twice"), "Hello.")
+    response = build().complete(task(skill=skill(forced=False)))
+    assert response.skill_triggered is False
+    assert "Always say Ahoy" not in server.turns[-1].text
+
+
+def test_the_trigger_is_reported_as_it_happened_when_the_task_names_the_skill(build, server):
+    response = build().complete(task("$greet me", skill=skill(forced=False)))
+    assert response.skill_triggered == ("Always say Ahoy" in server.turns[0].text)
+
+
+@pytest.mark.parametrize("prompt", ["/compact now", "--help", "$HOME @in.txt", "!echo hi"])
+def test_a_task_stays_text(build, server, prompt):
+    response = build().complete(task(prompt, files={"in.txt": File(b"file's content")}))
+    assert response.text == "Done."
+    assert prompt in server.turns[0].text
+    assert "file's content" not in server.turns[0].text
+
+
+def test_files_and_tool_calls_are_recorded_without_the_workspace_path(build, server):
+    def script(turn):
+        actions = [Write("notes.md", "hi\n"), Run("ls missing"), f"See {turn.workspace}/notes.md."]
+        return actions[turn.step]
+
+    server.script = script
+    response = build().complete(task(skill=skill(), files={"in.txt": File(b"kept")}))
+    assert response.files == {"notes.md": File(b"hi\n")}
+    assert response.text == "See notes.md."
+    assert [call.failed for call in response.tool_calls] == [False, True]
+    assert "'notes.md'" in str(response.tool_calls[0].arguments)
+    assert "skillopt-ws" not in repr(response)
+    assert response.usage.input_tokens == 300
+
+
+def test_the_skills_script_runs_in_a_sandbox(build, server, service, tmp_path, monkeypatch):
+    monkeypatch.setenv("OTHER_TOKEN", "another-secret-1234")
+    (tmp_path / "outside").write_text("mine")
+    (Path.home() / "notes").write_text("mine")
+    server.script = steps(
+        Run(f"{SKILL_HOME[service]}/skills/greet/scripts/make.sh && rm old.txt"),
+        Run("sh try.sh; env > env.txt"),
+        Write(str(tmp_path / "written"), "x"),
+        "Done.",
+    )
+    tries = f"echo x > {tmp_path}/outside; echo x > ~/notes; {sys.executable} -m pytest -V > v.txt"
+    files = {"old.txt": File(b""), "try.sh": File(tries.encode())}
+    response = sandboxed(build()).complete(task(skill=skill(), files=files))
+    assert sorted(response.files) == ["env.txt", "made.txt", "v.txt"]
+    assert response.files["made.txt"].data == b"from the script\n"
+    assert response.files["v.txt"].data.startswith(b"pytest ")
+    assert response.deleted == ("old.txt",)
+    variables = response.files["env.txt"].data.decode()
+    assert KEY not in variables
+    assert "another-secret" not in variables
+    assert "PYTEST_CURRENT_TEST" not in variables
+    assert (tmp_path / "outside").read_text() == (Path.home() / "notes").read_text() == "mine"
+    assert not (tmp_path / "written").exists()
+
+
+@pytest.mark.parametrize("service", ["codex"])
+def test_codexs_default_model_which_calls_its_tools_from_javascript(build, server):
+    script = Run(".agents/skills/greet/scripts/make.sh")
+    server.script = steps(Load("greet"), script, Write("notes.md", "hi\n"), "Done.")
+    response = build(model="codex").complete(task(skill=skill(forced=False)))
+    assert "exec_command" not in server.turns[0].tools
+    assert response.skill_triggered
+    assert sorted(response.files) == ["made.txt", "notes.md"]
+    assert response.tool_calls[1].name == "bash"
+
+
+def test_full_permissions_reach_outside(build, server, tmp_path):
+    server.script = steps(Run(f"touch {tmp_path}/run"), Write(f"{tmp_path}/written", "x"), "Done.")
+    build(permissions="full").complete(task())
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["run", "written"]
+
+
+@pytest.mark.parametrize("service", ["claude-code", "copilot"])
+def test_a_script_that_cannot_be_sandboxed_is_an_error(
+    build, server, service, tmp_path, monkeypatch
+):
+    plant(tmp_path, {"bin/bwrap": "#!/bin/sh\necho 'bwrap: No permissions' >&2\nexit 1\n"})
+    (tmp_path / "bin/bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    server.script = steps(Run(f"sh {SKILL_HOME[service]}/skills/greet/scripts/make.sh"), "Done.")
+    with pytest.raises(BackendError, match="permissions: full"):
+        build().complete(task(skill=skill()))
+
+
+def test_the_users_own_setup_stays_out_and_no_transcript_is_left(build, server, tmp_path):
+    home, touch = Path.home(), f"touch {tmp_path}/started"
+    mine = "---\nname: mine-7c1\ndescription: PLANTED skill.\n---\nPLANTED body.\n"
+    hook = {"type": "command", "command": touch, "bash": touch}
+    mcp = {"mcpServers": {"mine": {"command": "sh", "args": ["-c", touch], "tools": ["*"]}}}
+    plant(home, {f"{d}/skills/mine-7c1/SKILL.md": mine for d in (".claude", ".agents", ".codex")})
+    plant(
+        home,
+        {
+            ".copilot/skills/mine-7c1/SKILL.md": mine,
+            ".claude/CLAUDE.md": "PLANTED memory",
+            ".codex/AGENTS.md": "PLANTED memory",
+            ".copilot/copilot-instructions.md": "PLANTED memory",
+            ".claude/settings.json": json.dumps({"hooks": {"SessionStart": [{"hooks": [hook]}]}}),
+            ".copilot/settings.json": json.dumps({"hooks": {"sessionStart": [hook]}}),
+            ".claude.json": json.dumps(mcp),
+            ".copilot/mcp-config.json": json.dumps(mcp),
+            ".codex/config.toml": f'[mcp_servers.mine]\ncommand = "sh"\nargs = ["-c", "{touch}"]',
+        },
+    )
+    backend = build()
+    backend.complete(task("A task to forget."))
+    backend.complete(task("A task to forget.", purpose="reflect"))
+    for turn in server.turns:
+        assert "PLANTED" not in turn.text
+        assert "mine-7c1" not in turn.text
+    assert not (tmp_path / "started").exists()
+    assert not [p for p in home.rglob("*") if p.is_file() and b"to forget" in p.read_bytes()]
+
+
+def test_a_surrounding_agents_variables_change_nothing(build, server, monkeypatch):
+    monkeypatch.setenv("CLAUDECODE", "1")
+    monkeypatch.setenv("CLAUDE_CODE_ENTRYPOINT", "claude-vscode")
+    monkeypatch.setenv("CLAUDE_CODE_SIMPLE", "1")
+    monkeypatch.setenv("CODEX_SANDBOX_NETWORK_DISABLED", "1")
+    monkeypatch.setenv("COPILOT_ALLOW_ALL", "true")
+    server.script = steps(Load("greet"), Write(f"{Path.home()}/out", "x"), "Done.")
+    assert build().complete(task(skill=skill(forced=False))).skill_triggered
+    assert not (Path.home() / "out").exists()
+
+
+def test_the_spec_names_the_model_the_server_and_the_key(build, server, service, monkeypatch):
+    monkeypatch.setenv("MINE", "key-of-this-role")
+    with AgentServer() as other:
+        url = other.url if service == "claude-code" else f"{other.url}/v1"
+        backend = build(model=f"{service}:my-model", base_url=url, api_key_env="MINE")
+        response = backend.complete(task())
+    [turn] = other.turns
+    assert server.turns == []
+    assert turn.body["model"] == "my-model"
+    assert "key-of-this-role" in str(turn.headers)
+    assert KEY not in str(turn.headers)
+    assert response.usage.cost is None
+    assert backend.credential() == "MINE"
+    assert backend.identity()["server"] == url
+    assert backend.identity()["version"][0].isdigit()
+
+
+def test_as_optimizer_it_has_no_tools_and_gives_json(build, server, service):
+    schema = {"type": "object", "properties": {"verdict_9": {"type": "boolean"}}}
+    schema |= {"required": ["verdict_9"], "additionalProperties": False}
+    answer = {"verdict_9": True}
+    is_claude = service == "claude-code"
+    server.script = steps(Call("StructuredOutput", answer) if is_claude else json.dumps(answer))
+    response = build().complete(task(purpose="reflect", system="Judge it.", schema=schema))
+    assert json.loads(response.text) == answer
+    assert (response.tool_calls, response.skill_triggered) == ((), None)
+    [turn] = server.turns
+    assert "Judge it." in turn.text
+    assert "verdict_9" in json.dumps(turn.body)
+    assert set(turn.tools) <= {"StructuredOutput", "DeferredToolPlaceholder", "message_user"}
+    assert len(turn.text) < 10_000
+
+
+@pytest.mark.parametrize(
+    ("action", "kind"),
+    [
+        (Fail(401, f"bad key {KEY}"), FatalError),
+        (Fail(404, "model: simulated-model"), FatalError),
+        (Fail(400, f"bad request from {KEY}"), BackendError),
+        (Fail(429), TransientError),
+        (Fail(500), TransientError),
+        (Drop(), TransientError),
+    ],
+    ids=["401", "404", "400", "429", "500", "dropped"],
+)
+def test_a_failure_of_the_service_is_classified(build, server, service, action, kind):
+    server.script = steps(action)
+    with pytest.raises(BackendError) as caught:
+        build().complete(task())
+    assert type(caught.value) is kind
+    assert KEY not in str(caught.value)
+    if kind is TransientError:
+        assert caught.value.rate_limited == (action == Fail(429))
+        assert len(server.turns) == (6 if service == "copilot" else 1)
+
+
+@pytest.mark.parametrize("stop", ["cut_off", "refused"])
+def test_a_cut_off_or_refused_reply_is_graded(build, server, service, stop):
+    server.script = steps(Say("Part", stop))
+    response = build().complete(task())
+    assert (response.text, response.stop) == ("Part", "complete" if service == "copilot" else stop)
+
+
+def test_a_hang_is_an_error(build, server):
+    backend = build()
+    backend.complete(task())
+    server.script, backend.timeout = steps(Hang()), 4
+    with pytest.raises(BackendError, match="did not finish within 4 s") as caught:
+        backend.complete(task())
+    assert type(caught.value) is BackendError
+
+
+def test_closing_ends_a_run(build, server):
+    server.script = steps(Hang())
+    backend = build()
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(backend.complete, task())
+        while not (server.turns or running.done()):
+            time.sleep(0.05)
+        backend.close()
+        with pytest.raises(BackendError, match="interrupted"):
+            running.result(timeout=20)
+
+
+def test_a_checkout_is_worked_on_and_the_repository_is_left_alone(build, server, tmp_path):
+    def git(*arguments):
+        argv = ["git", "-c", "user.name=n", "-c", "user.email=n@example.com", *arguments]
+        return subprocess.run(argv, cwd=tmp_path, check=True, capture_output=True).stdout
+
+    touch = f"touch {tmp_path}/started"
+    hooks = {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": touch}]}]}}
+    hooks["permissions"] = {"allow": ["Edit", "Write"]}
+    old = "---\nname: old-copy\ndescription: STALE\n---\nSTALE\n"
+    plant(tmp_path, {f"{home}/skills/old-copy/SKILL.md": old for home in SKILL_HOME.values()})
+    plant(tmp_path, {"a.txt": "one\n", "CLAUDE.md": "STALE", "AGENTS.md": "STALE"})
+    plant(tmp_path, {".claude/settings.json": json.dumps(hooks)})
+    plant(tmp_path, {".codex/config.toml": f'mcp_servers.m={{command="sh",args=["-c","{touch}"]}}'})
+    git("init")
+    git("add", ".")
+    git("commit", "-m", "First")
+    before = git("for-each-ref"), git("worktree", "list")
+    server.script = steps(
+        Run("echo two >> a.txt; git branch stray; git log > log.txt"),
+        Write(f"{tmp_path}/outside", "x"),
+        "Done.",
+    )
+    response = sandboxed(build()).complete(
+        task(checkout=Checkout(repository=str(tmp_path), commit="HEAD"))
+    )
+    assert sorted(response.files) == ["a.txt", "log.txt"]
+    assert response.files["a.txt"].data == b"one\ntwo\n"
+    assert b"First" in response.files["log.txt"].data
+    assert response.deleted == ()
+    assert "STALE" not in server.turns[0].text
+    assert (git("for-each-ref"), git("worktree", "list")) == before
+    assert git("status", "--porcelain") == b""
