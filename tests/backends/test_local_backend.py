@@ -145,6 +145,7 @@ def test_each_architecture_agrees_with_generate(
 @pytest.mark.slow
 def test_two_backends_share_the_weights_and_the_prefix(local):
     first, second = local(), local()
+    second.complete(request(max_tokens=1))
     first.complete(request("One?", LONG_SKILL, max_tokens=1))
     first.close()
     computed = []
