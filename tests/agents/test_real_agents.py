@@ -291,16 +291,40 @@ def test_a_hang_is_an_error(build, server):
     assert type(caught.value) is BackendError
 
 
-def test_closing_ends_a_run(build, server):
-    server.script = steps(Hang())
-    backend = build()
+@pytest.mark.parametrize("permissions", ["workspace", "full"])
+def test_closing_ends_the_agent_and_its_commands(build, server, permissions):
+    def is_sleeping():
+        listing = subprocess.run(["ps", "-Ao", "args"], capture_output=True, text=True).stdout
+        return sleep in listing.splitlines()
+
+    sleep = f"sleep 60.{server.server_port}"
+    server.script = steps(Run("sh wait.sh"), Hang())
+    backend = sandboxed(build(permissions=permissions))
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(backend.complete, task())
-        while not (server.turns or running.done()):
+        running = pool.submit(backend.complete, task(files={"wait.sh": File(sleep.encode())}))
+        while not (is_sleeping() or running.done()):
             time.sleep(0.05)
         backend.close()
         with pytest.raises(BackendError, match="interrupted"):
             running.result(timeout=20)
+    deadline = time.monotonic() + 5
+    while is_sleeping() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not is_sleeping()
+
+
+@pytest.mark.parametrize(("permissions", "reaches"), [("workspace", False), ("full", True)])
+def test_commands_have_a_network_only_with_full_permissions(build, server, permissions, reaches):
+    connect = f"""
+import socket
+open("tried", "w")
+socket.create_connection(("127.0.0.1", {server.server_port}), 5)
+open("reached", "w")
+"""
+    server.script = steps(Run("python3 connect.py"), "Done.")
+    backend = sandboxed(build(permissions=permissions))
+    response = backend.complete(task(files={"connect.py": File(connect.encode())}))
+    assert ("tried" in response.files, "reached" in response.files) == (True, reaches)
 
 
 def test_a_checkout_is_worked_on_and_the_repository_is_left_alone(build, server, tmp_path):

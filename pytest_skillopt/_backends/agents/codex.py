@@ -12,6 +12,7 @@ from pytest_skillopt._backends.agents import codex_stream, environment, instruct
 from pytest_skillopt._backends.agents.agent import Agent, Call, Launch
 from pytest_skillopt._backends.agents.scratch import scratch_folder
 from pytest_skillopt._backends.agents.stream import Event, Outcome
+from pytest_skillopt._backends.vendors import OPENAI
 from pytest_skillopt._core.errors import FatalError
 from pytest_skillopt._suites.model_spec import ModelSpec
 
@@ -116,7 +117,7 @@ class Codex(Agent):
         if not url and self._user.get("model_provider", "openai") != "openai":
             cause = f"codex is set to use `{self._user['model_provider']}`, whose server is unknown"
             raise FatalError(f"{cause}\n    fix: give this role a `base_url`")
-        url = url or self.env.get("OPENAI_BASE_URL")
+        url = url or OPENAI.custom_url(self.spec)
         names = ["CODEX_API_KEY"]
         if url or not self._login.exists():
             names.append("OPENAI_API_KEY")
