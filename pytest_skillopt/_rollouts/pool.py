@@ -3,7 +3,8 @@
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -35,33 +36,49 @@ class Halt:
 class Pool:
     """Like ThreadPoolExecutor, whose threads would hold Ctrl-C up until a hung call timed out."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, halt: Halt) -> None:
         self._size = size
+        self._halt = halt
         self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
+        self._unfinished: set[Future[Any]] = set()
+        self._closed = False
         self._lock = threading.Lock()
 
     def submit(self, task: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
-        self._tasks.put((future, task))
         with self._lock:
+            if self._closed:
+                self._halt.check()
+            self._unfinished.add(future)
+            self._tasks.put((future, task))
             if len(self._threads) < self._size:
                 self._threads.append(threading.Thread(target=self._work, daemon=True))
                 self._threads[-1].start()
         return future
 
     def close(self, patience: float | None = None) -> None:
-        """Wait for what was submitted, for at most `patience` seconds."""
+        """After a halt, wait up to `patience` seconds for calls in flight, then fail the rest."""
+        assert self._halt.reason is not None
+        with self._lock:
+            self._closed = True
         deadline = None if patience is None else time.monotonic() + patience
         for _ in self._threads:
             self._tasks.put(None)
         for thread in self._threads:
             thread.join(None if deadline is None else max(0, deadline - time.monotonic()))
+        for future in self._unfinished.copy():
+            with suppress(InvalidStateError):
+                future.set_exception(self._halt.reason)
 
     def _work(self) -> None:
         while entry := self._tasks.get():
             future, task = entry
-            try:
-                future.set_result(task())
-            except BaseException as error:
-                future.set_exception(error)
+            with suppress(InvalidStateError):
+                try:
+                    result = task()
+                except BaseException as error:
+                    future.set_exception(error)
+                else:
+                    future.set_result(result)
+            self._unfinished.discard(future)

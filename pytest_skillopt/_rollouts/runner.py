@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -61,7 +61,7 @@ class Runner:
 
     def start(self, draw: Draw) -> Future[Rollout]:
         """Each draw is made once, unless the budget refused it: that may have changed since."""
-        name = (draw.skill.digest, draw.case.id, draw.trial)
+        name = _name(draw)
         with self._lock:
             future = self._started.get(name)
             if future is None or (future.done() and isinstance(future.result().error, BudgetError)):
@@ -79,10 +79,12 @@ class Runner:
             raise first_of(errors)
         return rollouts
 
-    def finished(self) -> list[Rollout]:
-        """Every rollout so far, in the order in which they were asked for."""
+    def finished(self, draws: Iterable[Draw] | None = None) -> list[Rollout]:
+        """The rollouts of these draws that are done, or all in the order they were asked for."""
         with self._lock:
-            return [future.result() for future in self._started.values() if future.done()]
+            names = list(self._started) if draws is None else map(_name, draws)
+            futures = [self._started[name] for name in names if name in self._started]
+        return [future.result() for future in futures if future.done() and not future.exception()]
 
     def keep_back(self, draws: Sequence[Draw]) -> None:
         if self.shared.budget.caps != NO_CAPS:
@@ -130,6 +132,7 @@ class Runner:
             case_dir=draw.case.source.parent,
             judge=judge,
             sandbox=self.suite.settings.sandbox,
+            secret_env=self.suite.settings.key_variables,
         )
         return Reply(
             response.text,
@@ -212,6 +215,10 @@ def transcript_of(exchanges: Sequence[tuple[str, Call]]) -> Transcript:
         files={name: _excerpt(file) for r in responses for name, file in r.files.items()},
         keys=tuple(call.key for _, call in exchanges),
     )
+
+
+def _name(draw: Draw) -> tuple[str, str, int]:
+    return draw.skill.digest, draw.case.id, draw.trial
 
 
 def _excerpt(file: File) -> str:

@@ -43,9 +43,9 @@ class Turns:
 class Shared:
     store: Store
     pool: Pool
+    halt: Halt
     budget: Budget = field(default_factory=Budget)
     turns: Turns = field(default_factory=Turns)
-    halt: Halt = field(default_factory=Halt)
     started: float = field(default_factory=time.time)
     fresh: bool = False
     """Ignore what was stored before this run."""

@@ -126,6 +126,11 @@ class Settings(BaseModel):
     force: bool = False
     """Train even if the seed scores above 0.9."""
 
+    @property
+    def key_variables(self) -> tuple[str, ...]:
+        roles = (self.target, self.optimizer, self.judge)
+        return tuple(role.api_key_env for role in roles if role and role.api_key_env)
+
     @model_validator(mode="before")
     @classmethod
     def _fill_from_preset(cls, values: Any) -> Any:

@@ -37,10 +37,13 @@ class _Loader(yaml.SafeLoader):
             return node.value
         return yaml.SafeLoader.yaml_constructors[node.tag](self, node)
 
+    def construct_date(self, node: yaml.ScalarNode) -> object:
+        return node.value
+
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_number)
 _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_date)
 
 
 def file_layer(path: Path) -> Layer:

@@ -68,16 +68,16 @@ class Suite:
     def with_skill_files(self) -> "Suite":
         own = self.skill_path == skill_file_in(self.skill_path.parent)
         folder = self.skill_path.parent if own else self.folder
-        files = read_files(list_files(folder, self.skill_filter(folder, self.skill)))
+        files = read_files(list_files(folder, self.skill_filter(self.root, folder, self.skill)))
         return replace(self, skill=replace(self.skill, files=files))
 
-    def skill_filter(self, folder: Path, skill: Skill) -> Callable[[Path], bool]:
+    def skill_filter(self, root: Path, folder: Path, skill: Skill) -> Callable[[Path], bool]:
         """What in `folder` is the skill's.
 
         A case's input, or a script or an expected answer that a grader's command names, is not,
         unless the skill's text names it too.
         """
-        belongs = part_of_skill(folder, self.root)
+        belongs = part_of_skill(folder, root)
         graders = [case.grader for case in self.all_cases if case.grader]
         commands = " ".join({text for grader in graders for text in grader._internals()})
         of_cases = {word.lstrip("./") for word in re.findall(r"[\w./-]+", commands)}
@@ -116,18 +116,12 @@ def load_suite(
     """Read a suite whole. The error lists every problem in all of its files."""
     problems: list[Problem] = []
     skill = Skill(folder.name, "")
-    cases: dict[str, Case] = {}
     with gathering(problems):
         settings = load_settings(root, folder, flags)
     with gathering(problems):
         skill = read_skill(skill_path, folder.name)
-    context = ReadContext(root, folder, skill.name, grader_types)
-    for path in case_files:
-        with gathering(problems):
-            for case in read_cases(path, context):
-                with gathering(problems):
-                    unique = _with_unique_id(case, cases)
-                    cases[unique.id] = unique
+    with gathering(problems):
+        cases = read_case_files(case_files, ReadContext(root, folder, skill.name, grader_types))
     if problems:
         raise InputError(*problems)
     return Suite(
@@ -135,9 +129,23 @@ def load_suite(
         folder=folder,
         skill_path=skill_path,
         skill=skill,
-        all_cases=tuple(cases.values()),
+        all_cases=cases,
         settings=settings,
     )
+
+
+def read_case_files(paths: Sequence[Path], context: ReadContext) -> tuple[Case, ...]:
+    problems: list[Problem] = []
+    cases: dict[str, Case] = {}
+    for path in paths:
+        with gathering(problems):
+            for case in read_cases(path, context):
+                with gathering(problems):
+                    unique = _with_unique_id(case, cases)
+                    cases[unique.id] = unique
+    if problems:
+        raise InputError(*problems)
+    return tuple(cases.values())
 
 
 @contextmanager

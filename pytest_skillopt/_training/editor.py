@@ -12,7 +12,7 @@ from pytest_skillopt._suites.settings import Settings
 from pytest_skillopt._suites.skill import Skill
 from pytest_skillopt._training import edits
 from pytest_skillopt._training.copying import Originals
-from pytest_skillopt._training.edits import Edit
+from pytest_skillopt._training.edits import Edit, Status
 from pytest_skillopt._training.parts import Body, Part, RefusedError, line_end
 
 _MARKER = re.compile(r"SLOW_UPDATE_(?:START|END)|SKILLOPT-SLEEP:", re.IGNORECASE)
@@ -30,7 +30,7 @@ class Change:
     """Raises RefusedError if it does not fit the skill."""
     rejections: int = 0
 
-    def mark(self, status: edits.Status, reason: str = "") -> None:
+    def mark(self, status: Status, reason: str = "") -> None:
         for edit in self.edits:
             edit.status, edit.reason = status, reason
 

@@ -1,6 +1,7 @@
 """The training loop."""
 
 from collections.abc import Callable
+from statistics import fmean
 
 from pytest_skillopt._bench import Advisor, Bench, Draw, Rollout, draws_of, pass_rate
 from pytest_skillopt._core.errors import BudgetError, UnusableReplyError
@@ -20,6 +21,12 @@ from pytest_skillopt._training.selection import Selection, mean_score
 
 HEADROOM = 0.9
 """A seed that scores above this is not worth training."""
+SLOW_UPDATE_CASES = 20
+_ALL_PASS = "The seed passes every train case, so the optimizer has no failure to learn from."
+_ALL_FAIL = (
+    "The seed fails every train case. If that is a surprise, check the graders against a reply "
+    "with --skillopt-probe."
+)
 
 
 class Trainer:
@@ -112,7 +119,7 @@ class Trainer:
             self._optimizer.revise_notes(self.history.steps[-1], gate.selection.skill)
 
     def _slow_update(self, gate: Gate, step: Step, at_start: Skill) -> None:
-        current, cases = gate.selection.skill, self._splits.train[:_SLOW_UPDATE_CASES]
+        current, cases = gate.selection.skill, self._splits.train[:SLOW_UPDATE_CASES]
         rollouts = self._run_train([*draws_of(at_start, cases), *draws_of(current, cases)])
         before, after = rollouts[: len(cases)], rollouts[len(cases) :]
         step.batch, step.train_score = [case.id for case in cases], pass_rate(after)
@@ -135,9 +142,8 @@ class Trainer:
         selection = Selection(self._bench, splits.selection, settings, seed)
         history.seed_train = mean_score(both[: len(train)], settings.metric)
         history.seed_selection = history.best_selection = selection.score
-        points = history.seed_train * len(train) + selection.score * len(splits.selection)
-        overall = round(points / (len(train) + len(splits.selection)), 9)
-        history.no_headroom = (overall > HEADROOM or selection.perfect) and not settings.force
+        room = has_headroom(history.seed_train, selection.score, splits)
+        history.no_headroom = not (room or settings.force)
         if (passed := pass_rate(both[: len(train)])) in (0, 1):
             history.notes.append(_ALL_PASS if passed else _ALL_FAIL)
         return Gate(self._bench, selection, settings, history, final_draws)
@@ -168,9 +174,7 @@ class Trainer:
             notes.append("The optimizer proposed no usable edit.")
 
 
-_SLOW_UPDATE_CASES = 20
-_ALL_PASS = "The seed passes every train case, so the optimizer has no failure to learn from."
-_ALL_FAIL = (
-    "The seed fails every train case. If that is a surprise, check the graders against a reply "
-    "with --skillopt-probe."
-)
+def has_headroom(train: float, selection: float, splits: Splits) -> bool:
+    """Given the seed's two scores. Nothing can beat a perfect selection score."""
+    sizes = [len(splits.train), len(splits.selection)]
+    return selection < 1 and round(fmean([train, selection], sizes), 9) <= HEADROOM

@@ -38,7 +38,7 @@ class NarrowOptimizer(Optimizer):
 
 
 def _answer(rollout: Rollout) -> str | None:
-    return rollout.case.grader and rollout.case.grader._answer()
+    return rollout.case.grader._answer() if rollout.case.grader else None
 
 
 def _why(group: Sequence[Rollout]) -> str:

@@ -1,0 +1,127 @@
+"""One suite in a run: its models, its runner, and the cases that were asked for."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from pytest_skillopt._backends.defaults import default_optimizer, default_target
+from pytest_skillopt._backends.registry import BUILT_IN, BackendFactory
+from pytest_skillopt._bench import Rollout
+from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._modes.run import Run
+from pytest_skillopt._reports.report import RoleUsage
+from pytest_skillopt._rollouts.budget import Account
+from pytest_skillopt._rollouts.model import Model
+from pytest_skillopt._rollouts.runner import PythonTests, Runner, needs_judge
+from pytest_skillopt._suites.case import Case
+from pytest_skillopt._suites.model_spec import ModelSpec
+from pytest_skillopt._suites.suite import Suite
+from pytest_skillopt._training.history import Step
+from skillopt_graders._sandbox import sandbox_problem
+
+
+class Job:
+    def __init__(
+        self,
+        run: Run,
+        suite: Suite,
+        *,
+        out: Path | None = None,
+        selected: Collection[str] | None = None,
+        backends: Mapping[str, BackendFactory] = BUILT_IN,
+        python_tests: PythonTests | None = None,
+    ) -> None:
+        """Without an `out` folder, nothing is written."""
+        self.run = run
+        self.out = out
+        self.settings = suite.settings
+        self.account = Account()
+        self.models: dict[str, Model] = {}
+        self.on_step: Callable[[Step], None] = lambda step: None
+        self.progress = ""
+        """Where the work stands, for the live display."""
+        self.results: dict[str, list[Rollout]] = {}
+        """The trials that stand for each case, once the work is done."""
+        self.files: dict[str, bytes] = {}
+        """What goes into `out` beside the report."""
+        self._backends = backends
+
+        target = self.model("target")
+        self.suite = suite.with_skill_files() if target.backend.agentic else suite
+        self.cases = [case for case in suite.cases if selected is None or case.id in selected]
+        judge = partial(self.model, "judge")
+        self.runner = Runner(self.suite, target, judge, run.shared, self.account, python_tests)
+        if any(map(needs_judge, self.cases)):
+            judge()
+
+    def model(self, role: str) -> Model:
+        if role not in self.models:
+            model = self.run.model(
+                self._spec(role),
+                self.settings,
+                account=self.account,
+                backends=self._backends,
+                executor=self.settings.executor if role == "target" else "threads",
+            )
+            self.models.setdefault(role, model)
+        return self.models[role]
+
+    def obstacle(self, case: Case) -> Problem | None:
+        """Why a case can never run as things are."""
+        needs = case.grader._needs() if case.grader else frozenset()
+        target = self.model("target").backend
+        sandboxed = "sandbox" in needs or (self.settings.sandbox and "shell" in needs)
+        if case.lacks:
+            cause, fix = case.lacks, "mend the case"
+        elif not target.agentic and (case.files or case.trigger or "agent" in needs):
+            cause = f"it needs tools or a workspace, and {target.spec.service} is a chat model"
+            fix = "use an agent, such as --skillopt-target=claude-code"
+        elif "judge" in needs and self.model("judge").small and not self.settings.judge:
+            cause = "it lacks a judge: a small local model judges only if it is named as one"
+            fix = "name one with --skillopt-judge"
+        elif sandboxed and (problem := sandbox_problem()):
+            cause, fix = problem, "install bubblewrap"
+        else:
+            return None
+        fix += ", or leave it out with `exclude`"
+        return Problem(case.source, f"case {case.id} cannot run: {cause}", fix, case.line)
+
+    def refuse_obstacles(self, cases: Sequence[Case]) -> None:
+        if problems := list(filter(None, map(self.obstacle, cases))):
+            raise InputError(*problems)
+
+    def usage(self) -> dict[str, RoleUsage]:
+        used = {role: usage_of(model) for role, model in list(self.models.items())}
+        return {"target": RoleUsage(), "optimizer": RoleUsage()} | used
+
+    def _spec(self, role: str) -> ModelSpec:
+        """A role that gives options and no model gets them on top of its default."""
+        given: ModelSpec | None = getattr(self.settings, role)
+        if given and given.model:
+            return given
+        if role == "target":
+            default = default_target()
+        elif role == "optimizer":
+            default = default_optimizer(self._spec("target"))
+        else:
+            default = self._spec("optimizer")
+        options = given.model_fields_set - {"model"} if given else ()
+        return default.model_copy(update={name: getattr(given, name) for name in options})
+
+
+def usage_of(model: Model) -> RoleUsage:
+    tally = model.tally
+    oldest = min(list(tally.reused.values()), default=None)
+    return RoleUsage(
+        model=model.backend.spec.model,
+        credential=model.backend.credential(),
+        calls=tally.calls,
+        reused=len(tally.reused),
+        oldest_reused=None if oldest is None else datetime.fromtimestamp(oldest, UTC),
+        input_tokens=tally.input_tokens,
+        output_tokens=tally.output_tokens,
+        cached_tokens=tally.cached_tokens,
+        tokens_estimated=tally.estimated,
+        cost=tally.cost,
+    )

@@ -1,0 +1,132 @@
+"""What the four modes have in common: a plan, the work, and a report whatever happens."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from os.path import relpath
+from pathlib import Path
+
+from pytest_skillopt._bench import Rollout, by_case, draws_of
+from pytest_skillopt._core.errors import BudgetError, PausedError, SkilloptError, StoppedError
+from pytest_skillopt._core.text import count, listing, shown
+from pytest_skillopt._modes.job import Job
+from pytest_skillopt._reports import records
+from pytest_skillopt._reports.folder import write_report
+from pytest_skillopt._reports.report import ModeName, Report, Version
+from pytest_skillopt._suites.case import Case
+from pytest_skillopt._suites.skill import Skill
+
+_TASK_TEXT = 4000
+_WHY_INCOMPLETE = {
+    BudgetError: "The budget ran out before the run was done.",
+    PausedError: "Paused: a handoff request waits for its answer. Then run the same command again.",
+    StoppedError: "The run was interrupted. Run it again to go on.",
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a job will do, known before any call."""
+
+    lines: list[str] = field(default_factory=list)
+    most_rollouts: int = 0
+    usual_rollouts: int = 0
+    most_optimizer_calls: int = 0
+
+
+class Mode(ABC):
+    """One instance does one job."""
+
+    name: ModeName
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.suite = job.suite
+        self.settings = job.settings
+        self.labels: dict[str, str] = {}
+        """A name for each version of the skill that the report should show, by digest."""
+        self.report = Report(
+            mode=self.name,
+            suite=self.suite.name,
+            skill=Path(relpath(self.suite.skill_path, self.suite.root)).as_posix(),
+            excluded=[case.id for case in self.suite.all_cases if self.suite.excludes(case)],
+        )
+
+    @abstractmethod
+    def cases(self) -> Sequence[Case]:
+        """The cases whose results the report will list."""
+
+    @abstractmethod
+    def plan(self) -> Plan: ...
+
+    @abstractmethod
+    def work(self) -> None:
+        """Fill in the report, and last of all its verdict."""
+
+    def begin(self) -> None:
+        """Replace the last run's report at once, so that it can never pass for this one's."""
+        if self.job.out:
+            write_report(self.report, self.job.out, self.suite.root)
+
+    def run(self) -> Report:
+        try:
+            self.work()
+        except SkilloptError as error:
+            self.fail(error)
+        finally:
+            self.job.run.shared.budget.close(self.job.account)
+        return self.finish()
+
+    def fail(self, error: SkilloptError) -> None:
+        report = self.report
+        report.verdict = "incomplete"
+        report.summary = _WHY_INCOMPLETE.get(type(error), "An error stopped the run.")
+        report.errors.append(shown(str(error), 20_000))
+
+    def finish(self) -> Report:
+        self.complete_report()
+        if self.job.out:
+            self.report = write_report(self.report, self.job.out, self.suite.root, self.job.files)
+        return self.report
+
+    def score(self, skill: Skill, cases: Sequence[Case]) -> list[Rollout]:
+        """Make these the cases' results, keeping those that finish even if others fail."""
+        draws = draws_of(skill, cases, self.settings.trials)
+        try:
+            return self.job.runner.run(draws)
+        finally:
+            self.job.results = by_case(self.job.runner.finished(draws))
+
+    def complete_report(self) -> None:
+        report, job = self.report, self.job
+        rollouts = job.runner.finished()
+        report.seconds = round(time.time() - report.started.timestamp(), 2)
+        report.cases = [records.case_result(trials) for trials in job.results.values()]
+        report.task_types = records.scores_by_task_type(report.cases)
+        report.rollouts = [records.rollout_record(rollout) for rollout in rollouts]
+        report.tasks = {r.case.id: shown(r.transcript.task, _TASK_TEXT) for r in reversed(rollouts)}
+        used = {record.version for record in report.rollouts}
+        report.versions = [
+            Version(id=id, label=name) for id, name in self.labels.items() if id in used
+        ]
+        report.usage = job.usage()
+        if cut := dict.fromkeys(r.case.id for r in rollouts if r.transcript.stop == "cut_off"):
+            report.notes.append(
+                f"Replies were cut off, and graded as they were, in {count(len(cut), 'case')}: "
+                f"{listing(cut, 4)}. `max_reply_tokens` sets the limit."
+            )
+        report.notes += overshoot_notes(job)
+
+
+def overshoot_notes(job: Job) -> list[str]:
+    caps = job.run.shared.budget.caps
+    models = job.models.values()
+    unbounded = [m for m in models if m.backend.agentic or m.backend.spec.service == "cmd"]
+    if not unbounded or math.isinf(min(caps.tokens, caps.cost)):
+        return []
+    return [
+        f"{unbounded[0].backend.spec.service} cannot be stopped in mid-call. No call starts past "
+        f"the cap, but the {job.run.workers} that can be in flight may overshoot it."
+    ]

@@ -1,0 +1,48 @@
+"""What a suite's splits can and cannot show, said before anything is spent."""
+
+from pytest_skillopt._core.errors import Problem
+from pytest_skillopt._core.text import count
+from pytest_skillopt._gate.statistics import FEWEST_TO_SHOW_A_GAIN
+from pytest_skillopt._suites.splits import Splits
+from pytest_skillopt._suites.suite import Suite
+
+FEWEST_TO_SELECT = 3
+
+
+def split_line(splits: Splits) -> str:
+    return "splits: " + ", ".join(f"{name} {len(ids)}" for name, ids in splits.ids().items())
+
+
+def split_warnings(splits: Splits) -> list[str]:
+    warnings = []
+    if len(splits.selection) < FEWEST_TO_SELECT:
+        cases = count(len(splits.selection), "case")
+        warnings.append(f"The selection split has only {cases}, so luck can get an edit accepted.")
+    if not splits.test:
+        warnings.append("No case is left for a test split, so there is no test score.")
+    elif len(splits.test) < FEWEST_TO_SHOW_A_GAIN:
+        warnings.append(
+            f"The test split has {count(len(splits.test), 'case')}: too few ever to show a gain "
+            f"beyond noise, which takes {FEWEST_TO_SHOW_A_GAIN}."
+        )
+    return warnings
+
+
+def why_untrainable(suite: Suite) -> Problem | None:
+    splits = suite.splits
+    if splits.train and splits.selection:
+        return None
+    cause = (
+        "training needs at least two different cases: one in train to learn from, and one in "
+        "selection to check the edit on"
+    )
+    fix = "add cases (18 or more are a good start), or check their `split` keys"
+    if suite.cases and not any(splits.ids().values()):
+        if suite.settings.train == "description":
+            cause, fix = (
+                "the description is trained on trigger cases, and there are none",
+                "add a trigger set",
+            )
+        else:
+            cause, fix = "all of its cases are trigger cases", "set `train: description`"
+    return Problem(suite.folder, cause, fix)

@@ -1,0 +1,235 @@
+"""Train a suite's skill, then open the test split, once, for the seed and the best skill."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from pytest_skillopt._bench import draws_of
+from pytest_skillopt._core.errors import BudgetError, InputError, Problem
+from pytest_skillopt._core.files import File, clean
+from pytest_skillopt._core.redaction import redact
+from pytest_skillopt._core.text import count
+from pytest_skillopt._gate.comparison import gain_between
+from pytest_skillopt._gate.statistics import FEWEST_TO_SHOW_A_GAIN, Gain
+from pytest_skillopt._modes.job import Job
+from pytest_skillopt._modes.mode import Mode, Plan
+from pytest_skillopt._modes.split_advice import split_line, split_warnings, why_untrainable
+from pytest_skillopt._reports.folder import BEST_SKILL
+from pytest_skillopt._reports.outline import step_outcome
+from pytest_skillopt._reports.records import unified_diff
+from pytest_skillopt._reports.report import Training, Verdict
+from pytest_skillopt._suites import frontmatter
+from pytest_skillopt._suites.case import Case
+from pytest_skillopt._training.costs import most_optimizer_calls, most_rollouts
+from pytest_skillopt._training.history import History, Step
+from pytest_skillopt._training.loop import HEADROOM, Trainer
+from pytest_skillopt._training.parts import Body, Description, Part
+from pytest_skillopt._training.schedule import plan_epochs
+from pytest_skillopt._training.selection import mean_score
+
+
+class Train(Mode):
+    name = "train"
+
+    def __init__(self, job: Job, part: Part | None = None) -> None:
+        super().__init__(job)
+        self.seed = self.suite.skill
+        self.splits = self.suite.splits
+        self.part = part or (Description() if self.settings.train == "description" else Body())
+        self._trainer = Trainer(
+            seed=self.seed,
+            part=self.part,
+            splits=self.splits,
+            settings=self.settings,
+            bench=job.runner,
+            advisor=job.model("optimizer"),
+            on_step=self._on_step,
+        )
+        self.history: History = self._trainer.history
+        self._test_scores: dict[str, float] = {}
+        self._training = self.report.training = Training(
+            seed=self.seed.digest,
+            best=self.seed.digest,
+            part=self.part.kind,
+            metric=self.settings.metric or "hard",
+            gate=self.settings.gate,
+        )
+        self.report.splits = self.splits.ids()
+
+    def cases(self) -> Sequence[Case]:
+        return self.splits.test
+
+    def plan(self) -> Plan:
+        try:
+            self._refuse_what_cannot_work()
+        except InputError as error:
+            return Plan([split_line(self.splits), str(error)])
+        settings = self.settings
+        epochs = plan_epochs(self.splits.train, settings)
+        limits = " ".join(str(step.limit) for steps in epochs for step in steps)
+        schedule = (
+            f"schedule: {count(len(epochs), 'epoch')} of {count(len(epochs[0]), 'step')}; "
+            f"edits per step at most {limits[:80]} ({settings.schedule}); "
+            f"{settings.mode} mode, {settings.gate} gate"
+        )
+        warnings = [f"note: {warning}" for warning in split_warnings(self.splits)]
+        rollouts = most_rollouts(self.splits, settings)
+        return Plan(
+            [split_line(self.splits), schedule, *warnings],
+            most_rollouts=rollouts,
+            usual_rollouts=rollouts // 2,
+            most_optimizer_calls=most_optimizer_calls(self.splits, settings),
+        )
+
+    def work(self) -> None:
+        self._refuse_what_cannot_work()
+        self.job.progress = "scoring the seed"
+        try:
+            self._trainer.train()
+        except BudgetError:
+            if self.history.seed_selection is not None:
+                self._open_test_split()
+            raise
+        if not self.history.no_headroom:
+            self._open_test_split()
+        self.report.verdict, self.report.summary = self._verdict(self._training.test_gain)
+
+    def complete_report(self) -> None:
+        report, history, training, best = (
+            self.report,
+            self.history,
+            self._training,
+            self.history.best,
+        )
+        diff = unified_diff(self.seed.text, best.text, report.skill)
+        training.best, training.diff = best.digest, clean(diff)
+        training.seed_text, training.best_text = self.seed.prompt, best.prompt
+        training.seed_sha256, training.best_sha256 = (
+            File(s.text.encode()).digest for s in (self.seed, best)
+        )
+        training.slow_updates, training.decisions = history.slow_updates, history.decisions
+        report.steps = history.steps
+        report.scores = {
+            "seed": {
+                "train": history.seed_train,
+                "selection": history.seed_selection,
+                "test": self._test_scores.get(self.seed.digest),
+            },
+            "best": {
+                "selection": history.best_selection,
+                "test": self._test_scores.get(best.digest),
+            },
+        }
+        report.notes += [*history.notes, *self._caveats()]
+        self.labels = {self.seed.digest: "seed"}
+        for decision in history.decisions:
+            outcome = "accepted" if decision.accepted else "rejected"
+            self.labels.setdefault(decision.version, f"after step {decision.after_step}, {outcome}")
+        if best != self.seed:
+            self.labels[best.digest] = "best"
+
+        earlier = self.job.out and (self.job.out / BEST_SKILL).exists()
+        if report.verdict == "incomplete" and best == self.seed and earlier:
+            report.notes.append(
+                f"Nothing was learned yet, so an earlier training's {BEST_SKILL} stays."
+            )
+        else:
+            self.job.files = {BEST_SKILL: best.text.encode(), "skill.diff": redact(diff).encode()}
+        super().complete_report()
+
+    def _refuse_what_cannot_work(self) -> None:
+        splits, settings, path = self.splits, self.settings, self.suite.skill_path
+        if problem := why_untrainable(self.suite):
+            raise InputError(problem)
+        self.job.refuse_obstacles([*splits.train, *splits.selection, *splits.test])
+        if (
+            self.part.kind == "description"
+            and frontmatter.field(self.seed.text, "description") is None
+        ):
+            raise InputError(
+                Problem(path, "it has no description to train", "add one to its frontmatter", 1)
+            )
+        if settings.mode == "rewrite" and self.job.model("optimizer").small:
+            cause = "a small local optimizer cannot rewrite a skill"
+            raise InputError(Problem("mode", cause, "use `mode: patch`, or a larger optimizer"))
+        budget = self.job.run.shared.budget
+        if any(map(math.isfinite, vars(budget.caps).values())):
+            needed = self.job.runner.cost_to_make(
+                2 * draws_of(self.seed, splits.test, settings.trials)
+            )
+            if cap := budget.cap_passed_by(needed):
+                cause = f"scoring the test split, for the seed and the best skill, takes {vars(needed)[cap]:,.6g}"
+                raise InputError(Problem(f"max_{cap}", cause, "raise the cap well above that"))
+
+    def _open_test_split(self) -> None:
+        if not (cases := self.splits.test):
+            return
+        self.job.progress = "scoring the test split"
+        runner, best = self.job.runner, self.history.best
+        runner.keep_back([])
+        self._training.test_opened = runner.shared.store.note_test_opened(self.suite.name)
+        seed_draws = draws_of(self.seed, cases, self.settings.trials)
+        for draw in seed_draws:
+            runner.start(draw)
+        try:
+            after = self.score(best, cases)
+        finally:
+            before = runner.run(seed_draws)
+        score = partial(mean_score, metric=self.settings.metric)
+        for skill, rollouts in ((self.seed, before), (best, after)):
+            self._test_scores[skill.digest] = score(rollouts)
+        if best != self.seed:
+            self._training.test_gain = gain_between(before, after, score)
+
+    def _verdict(self, gain: Gain | None) -> tuple[Verdict, str]:
+        if self.history.no_headroom:
+            return "no_headroom", (
+                f"The seed already scores above {HEADROOM} or is perfect on selection, so there is "
+                "little to learn from these cases. Add harder ones, or set `force: true`."
+            )
+        if self.history.best == self.seed:
+            return (
+                "unchanged",
+                "No edit beat the seed on the selection split, so the skill is as it was.",
+            )
+        if gain is None:
+            return (
+                "unconfirmed",
+                "Edits were accepted, but there is no test split to bear them out.",
+            )
+        before, after = (
+            self._test_scores[skill.digest] for skill in (self.seed, self.history.best)
+        )
+        change = f"from {before:.2f} to {after:.2f} on {count(gain.cases, 'held-out case')}: {gain}"
+        if gain.beyond_noise:
+            return "improved", f"The test score rose {change}."
+        few = " So few cases can never show a gain." * (gain.cases < FEWEST_TO_SHOW_A_GAIN)
+        return "unconfirmed", (
+            f"Edits were accepted, but the test split does not bear them out. Its score went {change}.{few}"
+        )
+
+    def _caveats(self) -> list[str]:
+        caveats = split_warnings(self.splits) if self.splits.selection else []
+        optimizer = self.job.model("optimizer")
+        if self.settings.examples:
+            caveats.append("`examples: true`: the skill may quote train cases as worked examples.")
+        if optimizer.small and self.history.steps:
+            caveats.append("A small optimizer writes single rules, and no slow update or notes.")
+        if optimizer.backend.spec.service == "handoff":
+            caveats.append(
+                "With handoff, nothing can prove that the held-out cases were unseen: whoever "
+                "answered could have read them."
+            )
+        if (self._training.test_opened or 0) > 1:
+            caveats.append(
+                "The test split has been opened before. If settings were chosen by its score, "
+                "that score is optimistic: add new test cases."
+            )
+        return caveats
+
+    def _on_step(self, step: Step, history: History) -> None:
+        self.job.progress = (
+            f"step {step.number}: train {step.train_score:.2f}, {step_outcome(step)}; "
+            f"best selection {history.best_selection:.2f}"
+        )
+        self.job.on_step(step)

@@ -1,0 +1,169 @@
+"""The one report model. `report.json` is this, and every other view is drawn from it."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from pytest_skillopt._gate.baseline import SuiteChanges
+from pytest_skillopt._gate.comparison import Flip
+from pytest_skillopt._gate.statistics import Gain
+from pytest_skillopt._training.history import Decision, Step
+
+FORMAT = "skillopt.report/1"
+
+ModeName = Literal["test", "probe", "gate", "train"]
+Verdict = Literal[
+    "passed",
+    "failed",
+    "worth_training",
+    "no_headroom",
+    "too_few_cases",
+    "improved",
+    "unconfirmed",
+    "unchanged",
+    "better",
+    "no_regression_found",
+    "new_skill",
+    "worse",
+    "incomplete",
+]
+
+
+class CaseResult(BaseModel):
+    id: str
+    status: Literal["passed", "failed", "error"]
+    """`passed` means that every trial passed."""
+    hard: int | float | None
+    """The pass rate over the trials."""
+    soft: float | None
+    trials: int = 1
+    flaky: bool = False
+    task_type: str = ""
+    detail: str = ""
+
+
+class RolloutRecord(BaseModel):
+    """Long texts are clipped. `skillopt show` gives them whole, from the store."""
+
+    case: str
+    version: str
+    trial: int
+    hard: int | None
+    soft: float | None
+    detail: str = ""
+    parts: dict[str, bool] = {}
+    reply: str = ""
+    stop: str = "complete"
+    tool_calls: list[str] = []
+    files: list[str] = []
+    calls: list[str] = []
+    """Its calls, by their keys in the store."""
+
+
+class Version(BaseModel):
+    id: str
+    """The skill's digest."""
+    label: str
+
+
+class RoleUsage(BaseModel):
+    model: str = ""
+    credential: str = ""
+    calls: int = 0
+    reused: int = 0
+    oldest_reused: datetime | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    tokens_estimated: bool = False
+    cost: float | None = 0
+    """US dollars. None is unknown."""
+
+
+class Training(BaseModel):
+    seed: str
+    best: str
+    """The two skills' digests."""
+    seed_sha256: str = ""
+    best_sha256: str = ""
+    """Of the two `SKILL.md` files alone, byte for byte."""
+    seed_text: str = ""
+    best_text: str = ""
+    diff: str = ""
+    part: str = "body"
+    metric: str = "hard"
+    gate: str = "prove"
+    slow_updates: list[Step] = []
+    decisions: list[Decision] = []
+    test_gain: Gain | None = None
+    test_opened: int | None = None
+    """How many trainings, this one included, have scored this suite's test split."""
+
+
+class Gating(BaseModel):
+    ref: str
+    commit: str
+    base: str | None
+    head: str
+    """The two skills' digests."""
+    diff: str = ""
+    changes: SuiteChanges = SuiteChanges()
+    broke: list[Flip] = []
+    fixed: list[Flip] = []
+    noisy: list[str] = []
+    failing_on_both: list[str] = []
+
+
+class Probing(BaseModel):
+    skill: str
+    """The probed skill's digest."""
+    over_no_skill: Gain | None = None
+    over_own_skill: Gain | None = None
+    """With `--skillopt-skill`, the gain over the suite's own."""
+    pass_without_skill: list[str] = []
+    give_away: list[str] = []
+
+
+class Report(BaseModel):
+    format: str = FORMAT
+    mode: ModeName
+    verdict: Verdict = "incomplete"
+    summary: str = "This run has not finished."
+    """The verdict, in a sentence."""
+    suite: str
+    skill: str = ""
+    """The skill's file, relative to the rootdir."""
+    root: str = ""
+    """The rootdir, relative to the report's folder."""
+    started: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    seconds: float = 0
+    errors: list[str] = []
+    notes: list[str] = []
+    splits: dict[str, list[str]] = {"train": [], "selection": [], "test": []}
+    scores: dict[str, float | dict[str, float | None] | None] = {}
+    min_score: float | None = None
+    steps: list[Step] = []
+    cases: list[CaseResult] = []
+    task_types: dict[str, float] = {}
+    excluded: list[str] = []
+    usage: dict[str, RoleUsage] = {"target": RoleUsage(), "optimizer": RoleUsage()}
+    training: Training | None = None
+    gate: Gating | None = None
+    probe: Probing | None = None
+    paths: dict[str, str] = {}
+    versions: list[Version] = []
+    tasks: dict[str, str] = {}
+    rollouts: list[RolloutRecord] = []
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict not in ("failed", "worse", "incomplete")
+
+    def score(self, version: str, split: str) -> float | None:
+        scores = self.scores.get(version)
+        return scores.get(split) if isinstance(scores, dict) else None
+
+    def rollout(self, case: str, version: str | None, trial: int = 0) -> RolloutRecord | None:
+        wanted = (case, version, trial)
+        return next((r for r in self.rollouts if (r.case, r.version, r.trial) == wanted), None)
