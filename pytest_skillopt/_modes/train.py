@@ -31,7 +31,7 @@ from pytest_skillopt._training.selection import mean_score
 class Train(Mode):
     name = "train"
 
-    def __init__(self, job: Job, part: Part | None = None) -> None:
+    def __init__(self, job: Job, part: Part | None = None, attempts: int = 1) -> None:
         super().__init__(job)
         self.seed = self.suite.skill
         self.splits = self.suite.splits
@@ -44,6 +44,7 @@ class Train(Mode):
             bench=job.runner,
             advisor=job.model("optimizer"),
             on_step=self._on_step,
+            attempts=attempts,
         )
         self.history: History = self._trainer.history
         self._test_scores: dict[str, float] = {}

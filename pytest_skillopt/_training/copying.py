@@ -15,7 +15,8 @@ _LABEL = re.compile(r"[\w#:,.!?'/ -]{0,40}|.{0,3}")
 class Originals:
     """The texts of the train cases that the optimizer has been shown."""
 
-    def __init__(self, examples_allowed: bool) -> None:
+    def __init__(self, examples_allowed: bool, references_allowed: bool = False) -> None:
+        self._references_allowed = references_allowed
         self._examples_allowed = examples_allowed
         self._runs: dict[tuple[str, ...], str] = {}
         self._internals: set[str] = set()
@@ -32,7 +33,7 @@ class Originals:
             self._runs |= dict.fromkeys(
                 _runs(task, max(_SHORTEST_WHOLE_TASK, min(_RUN, len(task)))), case.id
             )
-            for text in (case.reference_text, *wanted):
+            for text in () if self._references_allowed else (case.reference_text, *wanted):
                 self._runs |= dict.fromkeys(_runs(_words(text), _RUN), case.id)
 
     def copied_by(self, before: str, after: str) -> str | None:

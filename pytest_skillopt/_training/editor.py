@@ -38,7 +38,8 @@ class Change:
 class Editor:
     def __init__(self, seed: Skill, part: Part, settings: Settings) -> None:
         self.part = part
-        self.originals = Originals(settings.examples)
+        # A block is learned from the user's corrections, whose own words often make the best rule.
+        self.originals = Originals(settings.examples, references_allowed=part.kind == "block")
         self.max_chars = settings.max_edit_chars
         self.max_tokens = settings.max_skill_tokens or max(
             _DEFAULT_SKILL_TOKENS, estimate_tokens(seed.prompt) * 5 // 4

@@ -23,6 +23,7 @@ class Gate:
         settings: Settings,
         history: History,
         final_draws: Sequence[Draw],
+        attempts: int = 1,
     ) -> None:
         self.selection = selection
         self.working: Skill = selection.skill
@@ -32,7 +33,7 @@ class Gate:
         self._waiting: list[tuple[Step, Change]] = []
         self._prover = None
         if settings.gate == "prove":
-            self._prover = Prover(bench, itertools.count(settings.trials))
+            self._prover = Prover(bench, itertools.count(max(settings.trials, attempts)))
 
     def offer(self, step: Step, changes: list[Change], failures: Sequence[Case]) -> None:
         if self._prover is None:

@@ -42,13 +42,16 @@ class Trainer:
         bench: Bench,
         advisor: Advisor,
         on_step: Callable[[Step, History], None] = lambda step, history: None,
+        attempts: int = 1,
     ) -> None:
+        """`attempts` are draws of each train case, whose worst is contrasted with its best."""
         self.history = History(best=seed)
         self._seed = seed
         self._splits = splits
         self._settings = settings
         self._bench = bench
         self._on_step = on_step
+        self._attempts = attempts
         self._editor = Editor(seed, part, settings)
         kind = NarrowOptimizer if advisor.small else Optimizer
         self._optimizer = kind(advisor, self._editor, settings, self.history)
@@ -83,12 +86,12 @@ class Trainer:
 
     def _step(self, gate: Gate, plan: PlannedStep) -> None:
         skill = gate.working
-        rollouts = self._run_train(draws_of(skill, plan.cases))
+        rollouts = self._run_train(draws_of(skill, plan.cases, self._attempts))
         step = Step(number=plan.number, epoch=plan.epoch, limit=plan.limit)
         step.batch, step.train_score = [case.id for case in plan.cases], pass_rate(rollouts)
         self.history.steps.append(step)
-        if failures := [rollout.case for rollout in rollouts if not rollout.grade.hard]:
-            batches = [self._bench.run(draws_of(skill, batch)) for batch in plan.batches]
+        if failures := list({r.case.id: r.case for r in rollouts if not r.grade.hard}.values()):
+            batches = [self._bench.run(draws_of(skill, b, self._attempts)) for b in plan.batches]
             proposal = self._optimizer.propose(step, skill, batches)
             if self._settings.schedule == "autonomous" and proposal.budget is not None:
                 step.limit = max(self._settings.min_edits, min(plan.limit, proposal.budget))
@@ -146,7 +149,7 @@ class Trainer:
         history.no_headroom = not (room or settings.force)
         if (passed := pass_rate(both[: len(train)])) in (0, 1):
             history.notes.append(_ALL_PASS if passed else _ALL_FAIL)
-        return Gate(self._bench, selection, settings, history, final_draws)
+        return Gate(self._bench, selection, settings, history, final_draws, self._attempts)
 
     def _run_train(self, draws: list[Draw]) -> list[Rollout]:
         rollouts = self._bench.run(draws)

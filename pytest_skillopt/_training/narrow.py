@@ -27,7 +27,8 @@ class NarrowOptimizer(Optimizer):
             if not rollout.grade.hard:
                 groups.setdefault(_answer(rollout) or rollout.grade.detail, []).append(rollout)
         largest = sorted(groups.values(), key=len, reverse=True)[: self._settings.max_edits]
-        rules = self._ask(step, [_question(group[:_EXAMPLES]) for group in largest])
+        from_corrections = self._editor.part.kind == "block"
+        rules = self._ask(step, [_question(g[:_EXAMPLES], from_corrections) for g in largest])
         return Proposal(
             edits=[
                 Edit(op="append", content=f"- {rule}", why=_why(group), fixes=group[0].case.id)
@@ -45,9 +46,11 @@ def _why(group: Sequence[Rollout]) -> str:
     return f"{', '.join(rollout.case.id for rollout in group)} failed: {group[0].grade.detail}"
 
 
-def _question(examples: Sequence[Rollout]) -> Question[str]:
+def _question(examples: Sequence[Rollout], from_corrections: bool) -> Question[str]:
     answer = _answer(examples[0])
     prompt = "narrow_answer" if answer else "narrow_feedback"
+    if from_corrections and examples[0].case.reference_text:
+        prompt, answer = "narrow_correction", None
     return Question(
         purpose="reflect",
         system=render_prompt(__package__, "narrow"),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from pytest_skillopt._bench import Advisor, Question, Rollout
+from pytest_skillopt._bench import Advisor, Question, Rollout, by_case
 from pytest_skillopt._core.prompts import render_prompt
 from pytest_skillopt._core.text import estimate_tokens
 from pytest_skillopt._suites.settings import Settings
@@ -49,10 +49,13 @@ class Optimizer:
 
     def propose(self, step: Step, skill: Skill, batches: Sequence[Sequence[Rollout]]) -> Proposal:
         """Reflect on failures and successes apart, then merge and rank, failure edits first."""
+        attempts = [by_case(batch).values() for batch in batches]
+        worst = [[min(each, key=_merit) for each in batch] for batch in attempts]
+        best = {each[0].case.id: max(each, key=_merit) for batch in attempts for each in batch}
         questions = [
-            self._for_edits("reflect", prompt, step, skill, rollouts=minibatch)
+            self._for_edits("reflect", prompt, step, skill, rollouts=minibatch, best=best)
             for passed, prompt in ((0, "reflect_failures"), (1, "reflect_successes"))
-            for batch in batches
+            for batch in worst
             for minibatch in chunks(
                 [rollout for rollout in batch if rollout.grade.hard == passed],
                 self._settings.minibatch_size,
@@ -152,6 +155,10 @@ class Optimizer:
                     f"step {step.number}, {question.purpose}: {answer.complaint}"
                 )
         return [answer.value for answer in answers]
+
+
+def _merit(rollout: Rollout) -> tuple[int, float]:
+    return rollout.grade.hard, rollout.grade.soft
 
 
 def _pooled(proposals: Sequence[Proposal]) -> Proposal:
