@@ -63,11 +63,6 @@ def is_correction(typed: str) -> bool:
     return bool(OBJECTION.match(typed) or PROHIBITION.match(typed) or opens_with_rule)
 
 
-def is_standing(correction: str) -> bool:
-    """Whether it is meant for later requests too."""
-    return bool(STANDING.search(correction))
-
-
 def checks_in(correction: str) -> list[Check]:
     """The checks that a correction states outright. The rest takes a judge."""
     quoted: list[str] = []

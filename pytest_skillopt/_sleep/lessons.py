@@ -72,14 +72,14 @@ def lessons_question(exchanges: Sequence[Exchange]) -> Question[list[Task]]:
     )
 
 
-def _said_next(exchange: Exchange) -> list[str]:
+def said_next(exchange: Exchange) -> list[str]:
     is_short = 0 < len(exchange.next_typed) <= CORRECTION_CHARS
     return exchange.task.corrections or [exchange.next_typed] * is_short
 
 
 def _entry(number: int, exchange: Exchange) -> str:
     entry: dict[str, Any] = {"number": number, "request": exchange.task.request[:REQUEST_CHARS]}
-    if said := _said_next(exchange):
+    if said := said_next(exchange):
         entry |= {"reply": exchange.reply, "next": said}
     return json.dumps(entry, ensure_ascii=False)
 
@@ -98,7 +98,7 @@ def _tasks(reply: str, exchanges: Sequence[Exchange]) -> list[Task]:
             raise ValueError(f"requests are numbered from 1 to {len(exchanges)}")
         if not lesson.criterion.strip():
             raise ValueError("every lesson needs a criterion")
-        if not any(_said_next(exchanges[number - 1]) for number in lesson.corrected):
+        if not any(said_next(exchanges[number - 1]) for number in lesson.corrected):
             continue
         checks = _checks(lesson)
         for number in dict.fromkeys(numbers):
@@ -108,7 +108,7 @@ def _tasks(reply: str, exchanges: Sequence[Exchange]) -> list[Task]:
             task.checks = list(dict.fromkeys(task.checks + checks))
             task.criteria = [*task.criteria, lesson.criterion.strip()]
             if number in lesson.corrected:
-                task.corrections = _said_next(exchange)
+                task.corrections = said_next(exchange)
     return list(tasks.values())
 
 

@@ -1,11 +1,10 @@
 """From sessions to tasks, by heuristics: requests, their corrections, and which of them recur."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from pytest_skillopt._sleep.corrections import checks_in, is_correction, is_standing
+from pytest_skillopt._sleep.corrections import checks_in, is_correction
 from pytest_skillopt._sleep.tasks import Task, similarity, task_id, words
 from pytest_skillopt._sleep.transcripts.session import Session
 
@@ -13,7 +12,7 @@ MOST_REQUESTS = 500
 """Of each kind, corrected and not. The newest are kept."""
 MOST_CORRECTIONS = 5
 SHORTEST_REQUEST = 12
-ALIKE = 0.4
+ALIKE = 0.34
 NO_REQUEST = re.compile(
     r"(?i)/[\w:-]+$|(?:yes|yep|ok(?:ay)?|thanks?|great|perfect|good|looks good|continue|go ahead)"
     r"\b.{0,25}$"
@@ -111,9 +110,9 @@ def grouped(tasks: Sequence[Task]) -> list[Task]:
 
 
 def recurring(tasks: Sequence[Task]) -> list[Task]:
-    """The grouped tasks that are worth replaying. A one-off correction teaches no rule."""
-    sizes = Counter(task.group for task in tasks)
-    return [t for t in tasks if sizes[t.group] > 1 or any(map(is_standing, t.corrections))]
+    """The groups in which a rule can be both learned and tested. A one-off is in none."""
+    present = {(task.group, task.split) for task in tasks}
+    return [t for t in tasks if {(t.group, "train"), (t.group, "selection")} <= present]
 
 
 class _Traits:

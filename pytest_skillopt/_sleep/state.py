@@ -34,6 +34,7 @@ class PastNight(BaseModel):
     tokens: int = 0
     files: dict[str, Path] = {}
     """The live files that it was configured for, by kind."""
+    undone: bool = False
 
 
 class State(BaseModel):

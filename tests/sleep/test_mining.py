@@ -88,7 +88,7 @@ def test_recurring_corrections_are_grouped_and_one_offs_are_not_replayed():
     )
     assert [task.group for task in tasks] == ["write-commit-message"] * 2 + ["rename-module"]
     assert len(tasks[1].corrections) == 2
-    assert recurring(tasks) == tasks[:2]
+    assert [t.id for t in recurring(with_splits(tasks, {}, SHARES))] == [t.id for t in tasks[:2]]
 
 
 def numbered(count, group="a"):

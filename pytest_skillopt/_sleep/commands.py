@@ -1,0 +1,154 @@
+"""What each verb does, and what it says."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pytest_skillopt._backends.vendors import VENDOR_OF
+from pytest_skillopt._core.errors import InputError, Problem, SkilloptError
+from pytest_skillopt._core.redaction import redact
+from pytest_skillopt._core.text import count
+from pytest_skillopt._sleep import cron, proposals, views
+from pytest_skillopt._sleep.config import Config
+from pytest_skillopt._sleep.gathering import harvest_tasks
+from pytest_skillopt._sleep.outlet import REDACTION_IS_OFF, Outlet
+from pytest_skillopt._sleep.state import load_state, locked, save_state
+from pytest_skillopt._sleep.tasks import case_lines, tasks_file
+
+
+@dataclass(frozen=True)
+class Commands:
+    """Each method returns the exit code."""
+
+    config: Config
+    outlet: Outlet
+    as_json: bool = False
+
+    def harvest(self, output: Path | None) -> int:
+        if output and output.exists() and output.suffix == ".jsonl":
+            cause = "the file exists, and may hold cases of your own"
+            raise InputError(Problem(output.absolute(), cause, "name a new file, or remove it"))
+        tasks, harvest = harvest_tasks(self.config, self.outlet)
+        source = self.config.transcript_source or self.config.agent
+        document = tasks_file(tasks, self.config.project, source, len(harvest.read))
+        lines = views.harvest_lines(tasks, harvest)
+        if output and not tasks:
+            lines.append(f"{output} was not written.")
+        elif output and output.suffix == ".jsonl":
+            self.outlet.write_json_lines(output, case_lines(tasks))
+            lines.append(f"Wrote {output}. Read it before you commit it: it quotes what you typed.")
+        elif output:
+            self.outlet.write_json(output, document)
+            lines.append(
+                f'Wrote {output}. Read it, set "reviewed": true, and give it as --tasks-file.'
+            )
+        return self._show(lines, document | {"skipped": harvest.skipped})
+
+    def night(self, tasks_file: Path | None, *, dry_run: bool) -> int:
+        from pytest_skillopt._sleep.night import run_night
+
+        report = run_night(self.config, self.outlet, tasks_file, dry_run=dry_run)
+        self._show(views.morning_lines(report), report.model_dump(mode="json"))
+        return 1 if report.error else 0
+
+    def status(self) -> int:
+        state = load_state(self.config)
+        staged = {
+            str(folder): "adopted" if proposals.is_adopted(folder) else "staged"
+            for folder in proposals.proposals(self.config, state)
+        }
+        try:
+            scheduled = cron.scheduled(self.config)
+        except SkilloptError as error:
+            scheduled = None
+            self.outlet.warn(str(error))
+        nights = [night.model_dump(exclude={"files"}) for night in state.nights]
+        data: dict[str, Any] = {
+            "project": str(self.config.project),
+            "nights": nights,
+            "proposals": staged,
+        }
+        data |= {"waiting": state.waiting, "scheduled": scheduled}
+        return self._show(views.status_lines(state, staged, scheduled), data)
+
+    def adopt(self, staging: Path | None) -> int:
+        with locked(self.config):
+            state = load_state(self.config)
+            folder = self._chosen(staging, proposals.proposals(self.config, state), "staged")
+            paths = proposals.adopt(folder, self.config, state, self.outlet)
+        undo = views.command("undo", self.config.project)
+        lines = [*(f"Updated {path}" for path in paths), f"To take it back: {undo}"]
+        return self._show(lines, {"staging": str(folder), "adopted": list(map(str, paths))})
+
+    def undo(self, staging: Path | None) -> int:
+        with locked(self.config):
+            state = load_state(self.config)
+            adopted = list(filter(proposals.is_adopted, proposals.proposals(self.config, state)))
+            folder = self._chosen(staging, adopted, "adopted")
+            paths = proposals.undo(folder, self.config, state)
+            for night in state.nights:
+                night.undone |= night.name == folder.name
+            save_state(state, self.config, self.outlet)
+        lines = [f"{'Restored' if path.exists() else 'Removed'} {path}" for path in paths]
+        return self._show(lines, {"staging": str(folder), "restored": list(map(str, paths))})
+
+    def schedule(
+        self, options: Sequence[str], hour: int, minute: int, *, only_print: bool, yes: bool
+    ) -> int:
+        if not (0 <= hour <= 23 and 0 <= minute <= 59):
+            fix = "give an --hour from 0 to 23, and a --minute from 0 to 59"
+            raise InputError(Problem("schedule", f"{hour}:{minute} is no time of day", fix))
+        if any(redact(option) != option for option in options):
+            cause = "an option holds a secret, which would be saved in the crontab"
+            raise InputError(Problem("schedule", cause, "have the command read it from a file"))
+        line = cron.cron_line(self.config, options, hour, minute)
+        self._warn_of_idle_nights()
+        if only_print:
+            return self._show([line], {"line": line, "scheduled": False})
+        if not yes and not self._agrees(line):
+            self._show(["The crontab was not changed."], {"line": line, "scheduled": False})
+            return 1
+        cron.schedule(self.config, line)
+        log = self.config.folder / "cron.log"
+        lines = [f"Sleep runs every night at {hour:02}:{minute:02}, and logs to {log}"]
+        return self._show(lines, {"line": line, "scheduled": True})
+
+    def unschedule(self, *, every_project: bool) -> int:
+        removed = cron.unschedule(self.config, every_project=every_project)
+        return self._show([f"Removed {count(removed, 'crontab line')}."], {"removed": removed})
+
+    def _chosen(self, staging: Path | None, folders: Sequence[Path], what: str) -> Path:
+        if staging is None and not folders:
+            cause = f"no proposal is {what} for this project"
+            raise InputError(Problem(str(self.config.project), cause, "see `sleep status`"))
+        return folders[-1] if staging is None else staging.resolve()
+
+    def _warn_of_idle_nights(self) -> None:
+        service = self.config.spec.service
+        if self.config.is_mock:
+            self.outlet.warn("mock calls no model, so Sleep will learn nothing; give --backend")
+        elif service in VENDOR_OF and VENDOR_OF[service].name == service:
+            key = VENDOR_OF[service].key_variables[0]
+            self.outlet.warn(
+                f"cron does not have your shell's variables, and the night needs {key}"
+            )
+
+    def _agrees(self, line: str) -> bool:
+        if not sys.stdin.isatty():
+            cause = "this changes your crontab, and there is no terminal to ask at"
+            raise InputError(Problem("schedule", cause, "give --yes, or --print to see the line"))
+        tokens = self.config.max_tokens_per_night
+        self.outlet.warn(f"this line may spend {tokens:,} tokens every night:\n{line}")
+        print("Add it to your crontab? [y/N] ", end="", file=sys.stderr, flush=True)
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+    def _show(self, lines: list[str], data: dict[str, Any]) -> int:
+        if not self.outlet.redacting:
+            self.outlet.warn(REDACTION_IS_OFF)
+        if self.as_json:
+            self.outlet.say_json(data)
+        else:
+            self.outlet.say("\n".join(lines))
+        return 0

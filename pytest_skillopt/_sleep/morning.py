@@ -1,0 +1,67 @@
+"""The morning report: what a night did. It is `report.json`, and what `--json` prints."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from pytest_skillopt._sleep.state import Outcome
+
+
+class Line(BaseModel):
+    """One accepted edit."""
+
+    added: str
+    removed: str
+    corrections: list[str]
+    """Those of the train tasks on which it was proven, and of others in their groups."""
+    fixed: list[str]
+    """The held-out requests of those groups that failed before tonight's edits, and now pass."""
+
+
+class Trained(BaseModel):
+    """One live file's training."""
+
+    path: str
+    lines: list[Line]
+    turned_down: int
+    scores: dict[str, dict[str, float | None]]
+    """For `seed` and `best`, the pass rate on `selection` and `test`."""
+    broke: list[str]
+    """Held-out requests that passed before, and now fail."""
+
+
+class Cost(BaseModel):
+    calls: int = 0
+    reused: int = 0
+    tokens: int = 0
+    dollars: float | None = None
+    estimated: bool = False
+    """The tokens are worked out from the length of the text."""
+
+
+class Morning(BaseModel):
+    format: Literal["skillopt.sleep-report/1"] = "skillopt.sleep-report/1"
+    name: str
+    project: str
+    backend: str
+    dry_run: bool
+    redacted: bool
+    max_tokens: int
+    outcome: Outcome = "failed"
+    error: str = ""
+    """Why the night did not finish. Edits that passed the gate before then are still proposed."""
+    transcripts: int = 0
+    skipped: dict[str, int] = {}
+    splits: dict[str, list[str]] = {}
+    files: list[Trained] = []
+    planned: Cost | None = None
+    cost: Cost = Cost()
+    cut: list[str] = []
+    notes: list[str] = []
+    folder: str | None = None
+    """Where the report is, and any proposal."""
+    adopted: bool = False
+
+    @property
+    def line_count(self) -> int:
+        return sum(len(file.lines) for file in self.files)

@@ -1,0 +1,143 @@
+"""One night: harvest, mine, fit, train, stage."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from datetime import datetime
+from itertools import count as numbers
+from pathlib import Path
+
+from pytest_skillopt._core.errors import InputError, SkilloptError
+from pytest_skillopt._core.files import make_private_folder
+from pytest_skillopt._core.text import fenced, printable
+from pytest_skillopt._modes.run import Run
+from pytest_skillopt._sleep import proposals, views
+from pytest_skillopt._sleep.checkouts import head_of
+from pytest_skillopt._sleep.config import Config
+from pytest_skillopt._sleep.gathering import Gathered, gather, is_known, read_tasks_file
+from pytest_skillopt._sleep.learning import Learning
+from pytest_skillopt._sleep.mining import Exchange, read_requests
+from pytest_skillopt._sleep.morning import Morning
+from pytest_skillopt._sleep.outlet import Outlet
+from pytest_skillopt._sleep.state import PastNight, State, load_state, locked, save_state
+from pytest_skillopt._sleep.training import settings_for
+from pytest_skillopt._sleep.transcripts.harvest import Harvest
+
+
+def run_night(config: Config, outlet: Outlet, tasks_file: Path | None, *, dry_run: bool) -> Morning:
+    """A dry run of `mock` takes no lock, so that it writes nothing at all."""
+    with nullcontext() if dry_run and config.is_mock else locked(config):
+        night = Night(config, outlet, load_state(config), dry_run=dry_run)
+        night.work(tasks_file)
+        if not dry_run:
+            night.keep()
+        return night.report
+
+
+class Night:
+    def __init__(self, config: Config, outlet: Outlet, state: State, *, dry_run: bool) -> None:
+        self.config = config
+        self.outlet = outlet
+        self.state = state
+        self.harvest = Harvest(config, outlet, state.done)
+        self.gathered = Gathered()
+        self.report = Morning(
+            name=_unused_name(config, state),
+            project=str(config.project),
+            backend=config.spec.model,
+            dry_run=dry_run,
+            redacted=config.redact_secrets,
+            max_tokens=config.max_tokens_per_night,
+        )
+        self.learning = Learning(config, outlet, self.report)
+
+    def work(self, tasks_file: Path | None) -> None:
+        """Bad input is raised. Any other failure ends up in the report."""
+        config, learning = self.config, self.learning
+        if config.replay_mode == "fresh":
+            head_of(config.project)
+        if tasks_file:
+            self.gathered = read_tasks_file(tasks_file, config, self.outlet)
+        exchanges = [] if tasks_file else self._new_exchanges()
+        settings = [settings_for(config)]
+        run = Run(config.project, settings, redact_replies=config.redact_secrets)
+        with run:
+            try:
+                if not tasks_file:
+                    self.gathered = gather(learning.mine(run, exchanges), config, self.state)
+                self.report.notes += self.gathered.notes
+                if self.gathered.cases or self.gathered.tasks:
+                    learning.learn(run, self.gathered.cases)
+                else:
+                    self.report.outcome = "no_tasks"
+            except InputError:
+                raise
+            except SkilloptError as error:
+                self.report.error = str(error).replace("max_tokens (", "max_tokens_per_night (")
+        learning.close()
+
+    def keep(self) -> None:
+        """Write the night's folder, and last the state, which is what makes it count."""
+        config, report, learning = self.config, self.report, self.learning
+        parent = proposals.staging_of(config) if learning.blocks else config.folder / "reports"
+        folder = parent / report.name
+        report.folder = str(folder)
+        try:
+            make_private_folder(config.folder)
+        except OSError as error:
+            raise SkilloptError(f"cannot write in {config.folder}: {error.strerror}") from None
+        self._write_report(folder)
+        self.outlet.write_json(folder / "diagnostics.json", learning.diagnostics())
+        if learning.blocks:
+            proposals.stage(folder, learning.blocks, self.outlet)
+        self._remember()
+        if learning.blocks and config.auto_adopt and not report.error:
+            try:
+                proposals.adopt(folder, config, self.state, self.outlet)
+                report.adopted = True
+            except SkilloptError as error:
+                report.error = str(error)
+            self._write_report(folder)
+
+    def _new_exchanges(self) -> Sequence[Exchange]:
+        report, archive = self.report, {task.id: task for task in self.state.archive}
+        requests = read_requests(self.harvest)
+        report.transcripts, report.skipped = len(self.harvest.read), dict(self.harvest.skipped)
+        if not self.harvest.read:
+            report.notes.append(views.no_transcripts(self.harvest))
+        if requests.cut:
+            report.cut.append(f"the {requests.cut:,} oldest corrected requests")
+        return [exchange for exchange in requests.exchanges if not is_known(exchange, archive)]
+
+    def _write_report(self, folder: Path) -> None:
+        text = printable(self.outlet.clean("\n".join(views.morning_lines(self.report))))
+        self.outlet.write(folder / "report.md", f"# Sleep, {self.report.name}\n\n{fenced(text)}\n")
+        self.outlet.write_json(folder / "report.json", self.report.model_dump(mode="json"))
+
+    def _remember(self) -> None:
+        state, report, tasks = self.state, self.report, self.gathered.tasks
+        replayed = [key for ids in report.splits.values() for key in ids]
+        if not self.config.is_mock:
+            # Even a night that failed has shown its train tasks to the optimizer.
+            state.splits |= {task.id: task.split for task in tasks if task.split}
+        if not self.config.is_mock and not report.error:
+            if tasks:
+                state.remember(tasks, {task.id for task in tasks}.difference(replayed))
+            state.mark_done(self.harvest.read)
+        past = PastNight(
+            name=report.name,
+            outcome=report.outcome,
+            tasks=replayed if report.outcome == "proposed" else [],
+            lines=report.line_count,
+            tokens=report.cost.tokens,
+            files={live.kind: live.path for live, _ in self.learning.blocks},
+        )
+        state.nights.append(past)
+        save_state(state, self.config, self.outlet)
+
+
+def _unused_name(config: Config, state: State) -> str:
+    stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
+    taken = {night.name for night in state.nights}
+    taken |= {path.name for path in config.folder.glob(f"*/{stamp}*")}
+    names = (stamp if number == 1 else f"{stamp}-{number}" for number in numbers(1))
+    return next(name for name in names if name not in taken)

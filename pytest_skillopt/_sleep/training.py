@@ -1,0 +1,117 @@
+"""Training one live file's learned block, with the one loop and the one gate."""
+
+from collections.abc import Sequence
+
+from pytest_skillopt._backends.defaults import default_optimizer
+from pytest_skillopt._modes.job import Job
+from pytest_skillopt._modes.run import Run
+from pytest_skillopt._modes.train import Train
+from pytest_skillopt._rollouts.model import Model
+from pytest_skillopt._sleep.config import MANAGED_SKILL, Config
+from pytest_skillopt._sleep.learned import END, START, LiveFile, skill_heading
+from pytest_skillopt._sleep.morning import Line, Trained
+from pytest_skillopt._sleep.outlet import Outlet
+from pytest_skillopt._suites import frontmatter
+from pytest_skillopt._suites.case import Case
+from pytest_skillopt._suites.settings import Settings
+from pytest_skillopt._suites.skill import Skill, skill_file_in
+from pytest_skillopt._suites.suite import Suite
+from pytest_skillopt._training.edits import Edit
+from pytest_skillopt._training.parts import Block
+
+MEMORY_SKILL = "project-instructions"
+"""An agent gets the memory file as a skill of this name while that file is trained."""
+
+
+class _TextOnly(Suite):
+    """What lies beside a memory file is the whole project, and no part of a skill."""
+
+    def with_skill_files(self) -> Suite:
+        return self
+
+
+def settings_for(config: Config, *, batch: int = 1, edits: int = 1) -> Settings:
+    """One step on every train task, so that the step's limit is the night's `edit_budget`."""
+    return Settings(
+        target=config.spec,
+        optimizer=config.optimizer_spec,
+        max_tokens=config.max_tokens_per_night,
+        epochs=1,
+        batch_size=batch,
+        max_edits=edits,
+        schedule="constant",
+    )
+
+
+def optimizer_of(run: Run, config: Config) -> Model:
+    """It also mines, and judges."""
+    return run.model(config.optimizer_spec or default_optimizer(config.spec), settings_for(config))
+
+
+def training_of(
+    live: LiveFile,
+    beside: str,
+    cases: Sequence[Case],
+    edits: int,
+    *,
+    run: Run,
+    config: Config,
+    outlet: Outlet,
+) -> Train:
+    """`beside` is the other live file's text. A model sees both only redacted."""
+    text = outlet.clean(live.with_block(None))
+    if live.kind == "memory" and run.model(config.spec, settings_for(config)).backend.agentic:
+        text = skill_heading(MEMORY_SKILL) + text
+    name = frontmatter.field(text, "name") or MANAGED_SKILL
+    has_files = live.kind == "skill" and live.path == skill_file_in(live.path.parent)
+    suite = (Suite if has_files else _TextOnly)(
+        root=config.project,
+        folder=live.path.parent,
+        skill_path=live.path,
+        skill=Skill(name, text, instructions=outlet.clean(beside)),
+        all_cases=tuple(cases),
+        settings=settings_for(config, batch=len(cases), edits=edits),
+    )
+    job = Job(run, suite)
+    job.refuse_obstacles(cases)
+    return Train(job, Block(START, END), attempts=config.dream_rollouts)
+
+
+def outcome_of(training: Train, live: LiveFile) -> Trained:
+    history, report = training.history, training.report
+    cases = {case.id: case for case in training.suite.cases}
+    passed = [decision for decision in history.decisions if decision.accepted]
+    fixed = [cases[key] for decision in passed for key in decision.fixed]
+    accepted = [edit for edit in history.edits() if edit.status == "accepted"]
+    passes = [r for r in training.job.runner.finished() if not r.error and r.grade.hard]
+
+    def line(edit: Edit) -> Line:
+        helped = {r.case.id for r in passes if edit.content.strip() in r.draw.skill.prompt}
+        proven = [
+            cases[key] for key in sorted(helped.intersection(edit.proven_on) or edit.proven_on)
+        ]
+        groups = {case.task_type for case in proven}
+        alike = [case for case in training.splits.train if case.task_type in groups]
+        said = [text for case in proven + alike for text in _corrections(case)]
+        return Line(
+            added="" if edit.op == "delete" else edit.content,
+            removed=edit.target if edit.op in ("replace", "delete") else "",
+            corrections=list(dict.fromkeys(said)),
+            fixed=[case.task for case in fixed if case.task_type in groups or len(accepted) == 1],
+        )
+
+    return Trained(
+        path=str(live.path),
+        lines=list(map(line, accepted)),
+        turned_down=sum(edit.status not in ("accepted", "pending") for edit in history.edits()),
+        scores={
+            side: {split: report.score(side, split) for split in ("selection", "test")}
+            for side in ("seed", "best")
+        },
+        broke=[cases[key].task for decision in passed for key in decision.broke],
+    )
+
+
+def _corrections(case: Case) -> list[str]:
+    said = case.metadata.get("corrections")
+    return list(map(str, said)) if isinstance(said, list) else []
