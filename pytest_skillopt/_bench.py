@@ -12,6 +12,8 @@ from skillopt_graders import Grade, Stop, ToolCall
 
 T = TypeVar("T")
 
+MAX_ANSWER_TOKENS = 8192
+
 
 @dataclass(frozen=True)
 class Draw:
@@ -79,7 +81,7 @@ class Question(Generic[T]):
     """Raises ValueError, saying what is wrong, for a reply that cannot be used."""
     schema: dict[str, Any] | None = None
     trial: int = 0
-    max_tokens: int = 8192
+    max_tokens: int = MAX_ANSWER_TOKENS
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,9 @@ class Grader(BaseModel):
         __tracebackhide__ = True
         grade = self(reply)
         if not grade.hard:
-            raise AssertionError(grade.detail)
+            miss = AssertionError(grade.detail)
+            vars(miss)["grade"] = grade  # A test that is trained on keeps its partial credit.
+            raise miss
         return grade
 
     def _needs(self) -> frozenset[Need]:

@@ -27,6 +27,8 @@ class Backend(ABC):
     """Each reply's usage says what it cost, so no price is needed."""
     default_max_tokens: int = 4096
     """The longest reply from it as target, unless `max_reply_tokens` is set."""
+    starting_note: str = ""
+    """Shown until the first reply, if that may be slow to come."""
 
     def __init__(self, spec: ModelSpec, *, root: Path, timeout: float) -> None:
         self.spec = spec

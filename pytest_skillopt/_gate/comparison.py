@@ -125,8 +125,8 @@ class _Inquiry:
         everyone = [_suspect(under_leader[name], under_other[name]) for name in under_leader]
         self.suspects = [suspect for suspect in everyone if suspect.lead > 0]
         tables = [
-            Table(*(sum(r.grade.hard for r in side) for side in sides), len(sides[0]))
-            for sides in zip(under_leader.values(), under_other.values(), strict=True)
+            Table(sum(r.grade.hard for r in first), sum(r.grade.hard for r in second), len(first))
+            for first, second in zip(under_leader.values(), under_other.values(), strict=True)
         ]
         self.plain_from_first_draws = stratified_p(tables) <= FIRST_DRAWS_ALPHA
         self._remaining = self.suspects

@@ -96,8 +96,8 @@ class MergeBase:
         if self._ask("rev-parse", "--is-shallow-repository") != "true":
             return None
         return (
-            "it is shallow: run `git fetch --unshallow origin '+refs/heads/*:refs/remotes/origin/*'`"
-            ", or give actions/checkout `fetch-depth: 0`"
+            "it is shallow: run `git fetch --unshallow origin "
+            "'+refs/heads/*:refs/remotes/origin/*'`, or give actions/checkout `fetch-depth: 0`"
         )
 
     def _ask(self, *arguments: str) -> str | None:

@@ -99,7 +99,8 @@ class Gate(Mode):
         if found.verdict == "worse":
             if not any(flip.confirmed or flip.head_passes == 0 for flip in found.broke):
                 return "The change made the skill worse: its cases pass less often than they did."
-            return f"The change broke {count(len(found.broke), 'case')}: {listing(f.case for f in found.broke)}."
+            names = listing(flip.case for flip in found.broke)
+            return f"The change broke {count(len(found.broke), 'case')}: {names}."
         if found.verdict == "better":
             return f"The change fixed {count(len(found.fixed), 'case')}, and none was found broken."
         unseen = "what they do not cover"

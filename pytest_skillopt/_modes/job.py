@@ -8,7 +8,7 @@ from pathlib import Path
 from pytest_skillopt._backends.defaults import default_optimizer, default_target
 from pytest_skillopt._backends.registry import BUILT_IN, BackendFactory
 from pytest_skillopt._bench import Rollout
-from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._core.errors import InputError, Problem, SkilloptError
 from pytest_skillopt._modes.run import Run
 from pytest_skillopt._reports.report import RoleUsage
 from pytest_skillopt._rollouts.budget import Account
@@ -57,15 +57,18 @@ class Job:
 
     def model(self, role: str) -> Model:
         if role not in self.models:
-            model = self.run.model(
-                self._spec(role),
-                self.settings,
-                account=self.account,
-                backends=self._backends,
-                executor=self.settings.executor if role == "target" else "threads",
-            )
+            model = self._build(role)
+            model.refuse_cost_cap_without_price()
             self.models.setdefault(role, model)
         return self.models[role]
+
+    def describe(self, role: str) -> str:
+        """A role's model and what pays for it, even if this run will not use it."""
+        try:
+            backend = self._build(role).backend
+        except SkilloptError:
+            return f"{self._spec(role).model} (not available)"
+        return f"{backend.spec.model} ({backend.credential()})"
 
     def obstacle(self, case: Case) -> Problem | None:
         """Why a case can never run as things are."""
@@ -94,6 +97,15 @@ class Job:
     def usage(self) -> dict[str, RoleUsage]:
         used = {role: usage_of(model) for role, model in list(self.models.items())}
         return {"target": RoleUsage(), "optimizer": RoleUsage()} | used
+
+    def _build(self, role: str) -> Model:
+        return self.run.model(
+            self._spec(role),
+            self.settings,
+            account=self.account,
+            backends=self._backends,
+            executor=self.settings.executor if role == "target" else "threads",
+        )
 
     def _spec(self, role: str) -> ModelSpec:
         """A role that gives options and no model gets them on top of its default."""

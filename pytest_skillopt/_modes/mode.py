@@ -13,7 +13,7 @@ from pytest_skillopt._core.errors import BudgetError, PausedError, SkilloptError
 from pytest_skillopt._core.text import count, listing, shown
 from pytest_skillopt._modes.job import Job
 from pytest_skillopt._reports import records
-from pytest_skillopt._reports.folder import write_report
+from pytest_skillopt._reports.folder import write_or_fail, write_report
 from pytest_skillopt._reports.report import ModeName, Report, Version
 from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.skill import Skill
@@ -45,6 +45,7 @@ class Mode(ABC):
         self.job = job
         self.suite = job.suite
         self.settings = job.settings
+        self.finished = False
         self.labels: dict[str, str] = {}
         """A name for each version of the skill that the report should show, by digest."""
         self.report = Report(
@@ -88,7 +89,8 @@ class Mode(ABC):
     def finish(self) -> Report:
         self.complete_report()
         if self.job.out:
-            self.report = write_report(self.report, self.job.out, self.suite.root, self.job.files)
+            self.report = write_or_fail(self.report, self.job.out, self.suite.root, self.job.files)
+        self.finished = True
         return self.report
 
     def score(self, skill: Skill, cases: Sequence[Case]) -> list[Rollout]:

@@ -42,6 +42,10 @@ class Plain(Mode):
         self.job.results[case.id] = [future.result() for future in self.start(case)]
         return self.job.results[case.id]
 
+    def leave_out(self, case: Case) -> None:
+        self.job.cases = [other for other in self.job.cases if other is not case]
+        self.job.results.pop(case.id, None)
+
     def work(self) -> None:
         for case in self.cases():
             self.start(case)
@@ -68,7 +72,9 @@ def conclude(report: Report, expected: int) -> None:
     tally = f"{passed:,} of {count(expected, 'case')} passed"
     report.scores = {"skill": None}
     if errors or len(cases) < expected or not cases:
-        report.verdict = "incomplete"
+        # As under -x: one miss settles a run in which every case must pass.
+        settled = passed < len(cases) and not (errors or report.errors or report.min_score)
+        report.verdict = "failed" if settled else "incomplete"
         unrun = f", and {expected - len(cases):,} did not run" if len(cases) < expected else ""
         named = f"; errors in {listing((case.id for case in errors), 4)}" if errors else ""
         report.summary = f"{tally}{unrun}{named}."

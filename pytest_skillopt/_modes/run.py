@@ -3,13 +3,14 @@
 import math
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from pytest_skillopt._backends.registry import BUILT_IN, BackendFactory, build_backend
-from pytest_skillopt._core.errors import InputError, Problem, StoppedError
+from pytest_skillopt._core.calls import Request, Response
+from pytest_skillopt._core.errors import StoppedError
 from pytest_skillopt._rollouts.budget import Account, Budget, Spend
 from pytest_skillopt._rollouts.dask import Cluster
 from pytest_skillopt._rollouts.model import Model
@@ -19,7 +20,6 @@ from pytest_skillopt._rollouts.shared import Shared, Turns
 from pytest_skillopt._rollouts.store import Store
 from pytest_skillopt._suites.model_spec import ModelSpec
 from pytest_skillopt._suites.settings import Settings
-from skillopt_graders import Usage
 from skillopt_graders._process import end_all_processes
 
 _GRACE_SECONDS = 1.5
@@ -53,8 +53,8 @@ class Run:
             store=Store(root),
             pool=Pool(self.workers, halt),
             halt=halt,
-            budget=Budget(Spend(*caps), meeting and meeting.folder / "budget.json"),
-            turns=Turns(meeting and meeting.folder),
+            budget=Budget(Spend(*caps), meeting.folder / "budget.json" if meeting else None),
+            turns=Turns(meeting.folder if meeting else None),
             started=meeting.started if meeting else time.time(),
             fresh=fresh,
             redact_replies=redact_replies,
@@ -84,13 +84,7 @@ class Run:
         with self._lock:
             if name not in self._services:
                 self._services[name] = self._service(spec, settings, backends, executor)
-        model = Model(self._services[name], self.shared, account or Account(), settings.revision)
-        priced = model.backend.reports_cost or self.shared.budget.caps.cost == math.inf
-        if not priced and model.price(Usage(input_tokens=1)) is None:
-            cause = f"the price of {spec.model} is unknown, so the cap could not be kept"
-            fix = "give its role a `price: {input: 3, output: 15}`, in dollars per million tokens"
-            raise InputError(Problem("max_cost", cause, fix))
-        return model
+        return Model(self._services[name], self.shared, account or Account(), settings.revision)
 
     def stop(self, interrupted: bool = False) -> None:
         """Start no more calls. Those in flight are paid for, so wait for them, or only briefly."""
@@ -121,7 +115,7 @@ class Run:
         executor: str,
     ) -> Service:
         backend = build_backend(spec, backends, root=self.root, timeout=settings.timeout)
-        complete = backend.complete
+        complete: Callable[[Request], Response] = backend.complete
         if executor != "threads":
             cluster = self._clusters.setdefault(executor, Cluster(executor, self.workers))
             complete = cluster.caller(backend, backends[spec.service])

@@ -159,7 +159,8 @@ class Train(Mode):
                 2 * draws_of(self.seed, splits.test, settings.trials)
             )
             if cap := budget.cap_passed_by(needed):
-                cause = f"scoring the test split, for the seed and the best skill, takes {vars(needed)[cap]:,.6g}"
+                amount = f"{vars(needed)[cap]:,.6g}"
+                cause = f"scoring the test split, for the seed and the best skill, takes {amount}"
                 raise InputError(Problem(f"max_{cap}", cause, "raise the cap well above that"))
 
     def _open_test_split(self) -> None:
@@ -206,7 +207,8 @@ class Train(Mode):
             return "improved", f"The test score rose {change}."
         few = " So few cases can never show a gain." * (gain.cases < FEWEST_TO_SHOW_A_GAIN)
         return "unconfirmed", (
-            f"Edits were accepted, but the test split does not bear them out. Its score went {change}.{few}"
+            f"Edits were accepted, but the test split does not bear them out. "
+            f"Its score went {change}.{few}"
         )
 
     def _caveats(self) -> list[str]:

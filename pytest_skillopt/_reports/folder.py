@@ -43,6 +43,19 @@ def write_report(
     return report
 
 
+def write_or_fail(
+    report: Report, folder: Path, root: Path, files: Mapping[str, bytes] = {}
+) -> Report:
+    """Like `write_report`, but a failure to write makes the report itself incomplete."""
+    try:
+        return write_report(report, folder, root, files)
+    except FatalError as error:
+        report.verdict, report.summary = "incomplete", "The report could not be written."
+        report.errors.append(str(error))
+        report.paths = {}
+        return report
+
+
 def read_report(path: Path) -> Report:
     fix = "name a folder that a run wrote, such as one inside skillopt-out"
     try:

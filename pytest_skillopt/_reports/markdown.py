@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from pytest_skillopt._core.text import clip, fenced, one_line
+from pytest_skillopt._core.text import clip, fenced, one_line, printable
 from pytest_skillopt._reports.outline import outline
 from pytest_skillopt._reports.report import Report
 
@@ -19,7 +19,7 @@ def render_markdown(report: Report) -> str:
 
 def escaped(text: str) -> str:
     """One line in which nothing is markup, a link or a mention."""
-    line = re.sub(r"[\\`*_\[\]|~$#]", r"\\\g<0>", " ".join(text.split()))
+    line = re.sub(r"[\\`*_\[\]|~$#]", r"\\\g<0>", " ".join(printable(text).split()))
     line = line.replace("&", "&amp;").replace("<", "&lt;")
     return re.sub(r"@|://|(?<=www)\.", lambda match: f"<span>{match[0]}</span>", line)
 
@@ -43,6 +43,7 @@ def _lines(report: Report) -> Iterator[str]:
         yield "| Case | Result | Pass rate | What was missed |\n|---|---|---|---|"
         for case in sorted(report.cases, key=lambda case: case.status)[:_ROWS]:
             rate = "" if case.hard is None else f"{case.hard:.2f}"
-            yield f"| {escaped(case.id)} | {case.status} | {rate} | {escaped(one_line(case.detail))} |"
+            missed = escaped(one_line(case.detail))
+            yield f"| {escaped(case.id)} | {case.status} | {rate} | {missed} |"
         if len(report.cases) > _ROWS:
             yield f"\n{len(report.cases) - _ROWS:,} more are in `report.json`."

@@ -1,5 +1,6 @@
 """The one report model. `report.json` is this, and every other view is drawn from it."""
 
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -167,3 +168,16 @@ class Report(BaseModel):
     def rollout(self, case: str, version: str | None, trial: int = 0) -> RolloutRecord | None:
         wanted = (case, version, trial)
         return next((r for r in self.rollouts if (r.case, r.version, r.trial) == wanted), None)
+
+
+def total_usage(usages: Iterable[Mapping[str, RoleUsage]]) -> dict[str, RoleUsage]:
+    totals: dict[str, RoleUsage] = {}
+    for role, used in (entry for usage in usages for entry in usage.items()):
+        total = totals.setdefault(role, RoleUsage(model=used.model, credential=used.credential))
+        for name in ("calls", "reused", "input_tokens", "output_tokens", "cached_tokens"):
+            setattr(total, name, getattr(total, name) + getattr(used, name))
+        total.tokens_estimated |= used.tokens_estimated
+        total.cost = None if total.cost is None or used.cost is None else total.cost + used.cost
+        times = filter(None, (total.oldest_reused, used.oldest_reused))
+        total.oldest_reused = min(times, default=None)
+    return totals

@@ -15,6 +15,8 @@ from pytest_skillopt._core.calls import Request, Response
 from pytest_skillopt._core.errors import (
     BackendError,
     FatalError,
+    InputError,
+    Problem,
     SkilloptError,
     UnusableReplyError,
     first_of,
@@ -126,6 +128,14 @@ class Model:
         if not self.backend.paid and not self.backend.spec.price:
             return 0.0
         return cost_of(self.backend.spec, usage)
+
+    def refuse_cost_cap_without_price(self) -> None:
+        if math.isinf(self._shared.budget.caps.cost) or self.backend.reports_cost:
+            return
+        if self.price(Usage(input_tokens=1)) is None:
+            cause = f"the price of {self.backend.spec.model} is unknown, so no cap can be kept"
+            fix = "give its role a `price: {input: 3, output: 15}`, in dollars per million tokens"
+            raise InputError(Problem("max_cost", cause, fix))
 
     def spend_on(self, input_tokens: int, output_tokens: int) -> Spend:
         """One call of this size, at the dearest rate for input: that of writing to a cache."""

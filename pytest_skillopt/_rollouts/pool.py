@@ -74,11 +74,16 @@ class Pool:
     def _work(self) -> None:
         while entry := self._tasks.get():
             future, task = entry
-            with suppress(InvalidStateError):
-                try:
-                    result = task()
-                except BaseException as error:
-                    future.set_exception(error)
-                else:
-                    future.set_result(result)
+            fulfil(future, task)
             self._unfinished.discard(future)
+
+
+def fulfil(future: Future[T], task: Callable[[], T]) -> None:
+    """Run a task for its future, which an interrupt may have failed in the meantime."""
+    with suppress(InvalidStateError):
+        try:
+            result = task()
+        except BaseException as error:
+            future.set_exception(error)
+        else:
+            future.set_result(result)

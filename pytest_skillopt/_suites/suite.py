@@ -38,18 +38,7 @@ class Suite:
 
     @cached_property
     def name(self) -> str:
-        return Path(os.path.relpath(self.folder, self.root)).as_posix()
-
-    @cached_property
-    def slug(self) -> str:
-        """A folder name that is unique to this suite's path."""
-        if self.name == ".":
-            return "_root"
-        slug = self.name.replace("/", "--")
-        if re.fullmatch(r"[a-z0-9]+([-_/][a-z0-9]+)*", self.name) and len(slug) < 100:
-            return slug
-        readable = re.sub(r"[^\w-]", "", slug, flags=re.ASCII).strip("-")[-80:]
-        return f"{readable}.{hashlib.sha256(os.fsencode(self.name)).hexdigest()[:8]}".lstrip(".")
+        return suite_name(self.root, self.folder)
 
     @cached_property
     def cases(self) -> tuple[Case, ...]:
@@ -93,6 +82,21 @@ class Suite:
             return belongs(path) and (not named or name in skill.text)
 
         return keep
+
+
+def suite_name(root: Path, folder: Path) -> str:
+    return Path(os.path.relpath(folder, root)).as_posix()
+
+
+def slug_of(name: str) -> str:
+    """A folder name that is unique to a suite's name."""
+    if name == ".":
+        return "_root"
+    slug = name.replace("/", "--")
+    if re.fullmatch(r"[a-z0-9]+([-_/][a-z0-9]+)*", name) and len(slug) < 100:
+        return slug
+    readable = re.sub(r"[^\w-]", "", slug, flags=re.ASCII).strip("-")[-80:]
+    return f"{readable}.{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}".lstrip(".")
 
 
 def case_files_in(folder: Path) -> list[Path]:

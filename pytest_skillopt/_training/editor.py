@@ -57,10 +57,10 @@ class Editor:
             edit.content = shown(edit.content)
             change = Change([edit], partial(self._edited, edit))
             try:
+                change.apply(skill)
                 if edit.same_change() in seen:
                     raise RefusedError(seen[edit.same_change()])
                 seen[edit.same_change()] = "it repeats another edit"
-                change.apply(skill)
                 if len(changes) < limit:
                     together = change.apply(together)
                     changes.append(change)

@@ -95,7 +95,7 @@ class Trainer:
             proposal = self._optimizer.propose(step, skill, batches)
             if self._settings.schedule == "autonomous" and proposal.budget is not None:
                 step.limit = max(self._settings.min_edits, min(plan.limit, proposal.budget))
-            rejected = self._optimizer.rejected(step.epoch)
+            rejected = [e for e in self._optimizer.rejected(step.epoch) if e.status != "refused"]
             changes = self._editor.top(skill, proposal.edits, step.limit, rejected)
             if changes and self._settings.mode == "rewrite":
                 changes = self._rewrite(step, skill, changes)

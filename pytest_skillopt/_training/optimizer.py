@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from pytest_skillopt._bench import Advisor, Question, Rollout, by_case
+from pytest_skillopt._bench import MAX_ANSWER_TOKENS, Advisor, Question, Rollout, by_case
 from pytest_skillopt._core.prompts import render_prompt
 from pytest_skillopt._core.text import estimate_tokens
 from pytest_skillopt._suites.settings import Settings
@@ -142,7 +142,7 @@ class Optimizer:
             read=read,
             # The same question in a later epoch deserves a new draw, not the reply that failed.
             trial=step.epoch - 1,
-            max_tokens=8192 + (editor.max_tokens * 2 if purpose == "rewrite" else 0),
+            max_tokens=MAX_ANSWER_TOKENS + (editor.max_tokens * 2 if purpose == "rewrite" else 0),
         )
 
     def _ask(self, step: Step, questions: Sequence[Question[T]]) -> list[T | None]:

@@ -21,6 +21,7 @@ class Local(Backend):
     deterministic = True
     paid = False
     default_max_tokens = 128
+    starting_note = "(loading the model; its first use downloads it)"
 
     def __init__(self, spec: ModelSpec, *, root: Path, timeout: float) -> None:
         super().__init__(spec, root=root, timeout=timeout)

@@ -1,0 +1,102 @@
+"""A plain run under pytest-xdist: workers share locks and a budget, and the controller reports."""
+
+import json
+import tempfile
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from pytest_skillopt._modes.mode import Mode
+    from pytest_skillopt._modes.run import Meeting
+    from pytest_skillopt._reports.report import Report
+
+_NAME = "skillopt"
+
+
+class Controller:
+    """It imports nothing more unless a worker ran a suite."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.folder = tempfile.TemporaryDirectory(prefix="skillopt-run-")
+        self.started = time.time()
+        self._shares: dict[str, list[dict[str, Any]]] = {}
+        self._reports: list[Report] = []
+        config.add_cleanup(self.folder.cleanup)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        for share in json.loads(getattr(node, "workeroutput", {}).pop(_NAME, "[]")):
+            self._shares.setdefault(share["out"], []).append(share)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._shares:
+            from pytest_skillopt._session.summary import publish
+
+            root = session.config.rootpath
+            merged = ((_merge(shares), Path(out)) for out, shares in self._shares.items())
+            self._reports = [publish(session, report, out, root) for report, out in merged]
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._reports:
+            from pytest_skillopt._session.summary import write_summary
+
+            write_summary(terminalreporter, self._reports)
+
+
+def brief_worker(node: Any) -> None:
+    plugins = node.config.pluginmanager
+    if not plugins.has_plugin("skillopt-controller"):
+        plugins.register(Controller(node.config), "skillopt-controller")
+    controller = plugins.get_plugin("skillopt-controller")
+    node.workerinput[_NAME] = [controller.folder.name, controller.started]
+
+
+def meeting_of(config: pytest.Config) -> "Meeting | None":
+    """None unless this process is a worker."""
+    from pytest_skillopt._modes.run import Meeting
+
+    if briefing := getattr(config, "workerinput", {}).get(_NAME):
+        return Meeting(Path(briefing[0]), briefing[1])
+    return None
+
+
+def send_shares(config: Any, outs: "dict[Mode, Path]") -> None:
+    shares = [
+        {
+            "out": str(out),
+            "report": mode.report.model_dump(mode="json"),
+            "cases": [case.id for case in mode.cases()],
+            "reused": {role: list(model.tally.reused) for role, model in mode.job.models.items()},
+        }
+        for mode, out in outs.items()
+    ]
+    config.workeroutput[_NAME] = json.dumps(shares)
+
+
+def _merge(shares: list[dict[str, Any]]) -> "Report":
+    from pytest_skillopt._modes.plain import conclude
+    from pytest_skillopt._reports.records import scores_by_task_type
+    from pytest_skillopt._reports.report import Report, total_usage
+
+    parts = [Report.model_validate(share["report"]) for share in shares]
+    # A test that skipped itself is no case, which only the worker that ran it knows.
+    known = set.intersection(*(set(share["cases"]) for share in shares))
+    order = [name for name in shares[0]["cases"] if name in known]
+    cases = {case.id: case for part in parts for case in part.cases}
+    rollouts = {(r.case, r.trial): r for part in parts for r in part.rollouts if r.hard is not None}
+
+    report = max(parts, key=lambda part: len(part.rollouts))
+    report.cases = [cases[name] for name in order if name in cases]
+    report.task_types = scores_by_task_type(report.cases)
+    report.rollouts = list(rollouts.values())
+    report.tasks = {name: task for part in parts for name, task in part.tasks.items()}
+    report.errors = []
+    report.usage = total_usage(part.usage for part in parts)
+    for role, used in report.usage.items():
+        used.reused = len({key for share in shares for key in share["reused"].get(role, ())})
+    conclude(report, expected=len(order))
+    return report

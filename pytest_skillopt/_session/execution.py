@@ -1,0 +1,176 @@
+"""Running the collected suites inside a pytest session, and telling pytest what came of them."""
+
+import threading
+from collections.abc import Generator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
+from functools import partial
+
+import pytest
+
+from pytest_skillopt._core.errors import FatalError, SkilloptError, StoppedError
+from pytest_skillopt._core.redaction import redact_all
+from pytest_skillopt._core.text import shown
+from pytest_skillopt._modes.mode import Mode
+from pytest_skillopt._modes.plain import Plain
+from pytest_skillopt._modes.run import Run
+from pytest_skillopt._reports.report import Report
+from pytest_skillopt._rollouts.pool import fulfil
+from pytest_skillopt._session import distributed, pytest_private, summary
+from pytest_skillopt._session.catalog import Catalog
+from pytest_skillopt._session.gathered import Gathered
+from pytest_skillopt._session.header import confirm_large_run, header_lines
+from pytest_skillopt._session.modes import ModeMaker, out_folder
+from pytest_skillopt._session.options import Options
+from pytest_skillopt._session.progress import live_progress
+from pytest_skillopt._session.stage import Stage
+from pytest_skillopt._session.teller import Teller
+from pytest_skillopt._suites.suite import Suite, suite_name
+from pytest_skillopt._training.history import Step
+
+_SECONDS_TO_WIND_UP = 30
+
+
+class Execution:
+    def __init__(self, config: pytest.Config, options: Options) -> None:
+        self.catalog: Catalog | None = None
+        self._config = config
+        self._options = options
+        self._meeting = distributed.meeting_of(config)
+        self._modes: dict[Gathered, Mode] = {}
+        self._notes: list[str] = []
+        self._refusals: list[str] = []
+        self._begun = False
+        self._threads: list[threading.Thread] = []
+        self._reports: list[Report] = []
+        self._cleanup = ExitStack()
+        config.add_cleanup(self._cleanup.close)
+
+    @property
+    def _only_looking(self) -> bool:
+        names = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test")
+        return any(self._config.getoption(name, False) for name in names)
+
+    def refuse(self, message: str) -> None:
+        """Report a collection error, which reaches the user from an xdist worker too."""
+        report = pytest.CollectReport("skillopt", "failed", shown(message), [])
+        self._config.hook.pytest_collectreport(report=report)
+
+    def prepare(self, catalog: Catalog, suites: Sequence[Gathered]) -> None:
+        session, options = catalog.session, self._options
+        blocked = session.testsfailed and not self._config.option.continue_on_collection_errors
+        if not suites or blocked or self._only_looking:
+            return
+        settings = [each.suite.settings for each in suites]
+        self._run = Run(catalog.root, settings, fresh=options.fresh, meeting=self._meeting)
+        self._cleanup.callback(self._run.close)
+        debugging = any(self._config.getoption(name, False) for name in ("usepdb", "trace"))
+        self._stage = Stage(session, keep_reports=options.mode == "test", blocking=debugging)
+        maker = ModeMaker(self._run, catalog, options, self._stage, self._cleanup)
+        errors: dict[str, None] = {}
+        for each in suites:
+            try:
+                self._modes[each] = maker.mode_for(each)
+            except SkilloptError as error:
+                errors[str(error)] = None
+        if errors:
+            self._modes.clear()
+            self.refuse("\n".join(errors))
+        self._notes = maker.notes(list(self._modes.values()))
+
+    def items_of(self, suite: Gathered) -> list[pytest.Item]:
+        """The case items that this run reports."""
+        if self._options.mode == "test" or suite not in self._modes:
+            return list(suite.items.values())
+        return [suite.items[c.id] for c in self._modes[suite].cases() if c.id in suite.items]
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._refusals.append(shown(report.longreprtext, 20_000))
+
+    def pytest_report_collectionfinish(self) -> list[str]:
+        return [*header_lines(list(self._modes.values()), self._options.dry_run), *self._notes]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        modes = list(self._modes.values())
+        if self._options.dry_run and not self._meeting:
+            session.items.clear()
+        elif modes and not self._options.dry_run:
+            if not (self._options.yes or self._meeting):
+                confirm_large_run(self._config, modes)
+            self._begin(session, modes)
+        return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        if not self._begun:
+            self._report_refusal(session)
+            return
+        interrupted = exitstatus == pytest.ExitCode.INTERRUPTED
+        self._run.stop(interrupted)
+        self._stage.close()
+        for thread in self._threads:
+            thread.join(_SECONDS_TO_WIND_UP)
+        pytest_private.drop_repeated_warnings(self._config)
+        modes = self._modes.values()
+        for mode in modes:
+            if isinstance(mode, Plain) and not mode.finished and (mode.cases() or self._meeting):
+                if interrupted:
+                    mode.fail(StoppedError("interrupted"))
+                mode.finish()
+        if self._meeting:
+            outs = {mode: out_folder(self._options, mode.suite.name) for mode in modes}
+            distributed.send_shares(self._config, outs)
+            return
+        self._reports = [mode.report for mode in modes if mode.finished]
+        for report in self._reports:
+            summary.tell_session(session, report)
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        summary.write_summary(terminalreporter, self._reports)
+
+    def _begin(self, session: pytest.Session, modes: Sequence[Mode]) -> None:
+        try:
+            for mode in modes:
+                mode.begin()
+        except FatalError as error:
+            raise pytest.UsageError(shown(str(error))) from None
+        self._begun = True
+        if self._meeting:
+            for mode in modes:
+                mode.job.out = None
+        teller = Teller(session, self._stage, self._modes, is_worker=bool(self._meeting))
+        for plugin in (teller, self._stage):
+            self._config.pluginmanager.register(plugin)
+        if self._options.mode != "test":
+            self._work_through(session, modes)
+
+    def _work_through(self, session: pytest.Session, modes: Sequence[Mode]) -> None:
+        """Each suite gets a thread, so none waits for another. They share the pool's calls."""
+        futures: list[Future[Report]] = [Future() for _ in modes]
+        for mode, future in zip(modes, futures, strict=True):
+            mode.job.on_step = partial(self._announce_step, session, mode.suite)
+            self._threads.append(
+                threading.Thread(target=fulfil, args=(future, mode.run), daemon=True)
+            )
+            self._threads[-1].start()
+        with live_progress(self._config, modes) as tick:
+            self._stage.wait(futures, tick)
+        for future in futures:
+            future.result()
+
+    def _announce_step(self, session: pytest.Session, suite: Suite, step: Step) -> None:
+        hook = session.gethookproxy(suite.folder / "SKILL.md").pytest_skillopt_step
+        record = redact_all(step.model_dump(mode="json"))
+        self._stage.call_soon(partial(hook, suite=suite.name, step=record))
+
+    def _report_refusal(self, session: pytest.Session) -> None:
+        """A run that could not start must not leave the last one's report to pass for its own."""
+        if not self._refusals or not self.catalog or self._only_looking or self._options.dry_run:
+            return
+        for folder in self.catalog.loaded:
+            name = suite_name(self.catalog.root, folder)
+            report = Report(mode=self._options.mode, suite=name, errors=self._refusals)
+            report.summary = "The run could not start."
+            summary.publish(session, report, out_folder(self._options, name), self.catalog.root)

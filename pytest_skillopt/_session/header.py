@@ -1,0 +1,64 @@
+"""What is said before any call: the models, each suite's plan, and the most that it can cost."""
+
+import sys
+from collections.abc import Iterator, Sequence
+
+import pytest
+
+from pytest_skillopt._core.text import count, listing, shown
+from pytest_skillopt._modes.estimate import Estimate, estimate
+from pytest_skillopt._modes.mode import Mode
+from pytest_skillopt._reports.outline import dollars
+from pytest_skillopt._rollouts.budget import NO_CAPS
+from pytest_skillopt._suites.settings import ROLES
+
+LARGE_RUN = 200
+"""Paid calls, or a fifth as many runs of an agent, past which an uncapped run asks first."""
+
+
+def header_lines(modes: Sequence[Mode], dry_run: bool) -> Iterator[str]:
+    models = None
+    for mode in modes:
+        described = [f"skillopt {role}: {mode.job.describe(role)}" for role in ROLES]
+        if described != models:
+            yield from map(shown, models := described)
+        lines = list(mode.plan().lines)
+        if excluded := mode.report.excluded:
+            lines.append(f"excluded: {listing(excluded)}")
+        if dry_run:
+            lines.append(_estimate_line(estimate([mode])))
+        if lines:
+            yield shown(f"skillopt {mode.name} {mode.suite.name}")
+            yield from ("  " + shown(line).replace("\n", "\n  ") for line in lines)
+    if modes and (caps := modes[0].job.run.shared.budget.caps) != NO_CAPS:
+        named = (f"max_{k} {v:,.10g}" for k, v in vars(caps).items() if v != NO_CAPS.calls)
+        yield f"skillopt budget: {', '.join(named)}"
+    if dry_run:
+        yield f"skillopt dry run, nothing was called. In all, {_estimate_line(estimate(modes))}"
+
+
+def confirm_large_run(config: pytest.Config, modes: Sequence[Mode]) -> None:
+    if modes[0].job.run.shared.budget.caps != NO_CAPS:
+        return
+    capture = config.pluginmanager.get_plugin("capturemanager")
+    if capture:
+        capture.suspend_global_capture(in_=True)
+    try:
+        if sys.stdin.isatty() and (most := estimate(modes)).usual_paid_weight > LARGE_RUN:
+            print(f"\nThis run has no cap, and may make {_estimate_line(most)}")
+            print("Set max_calls or max_cost to cap it, or pass --skillopt-yes to skip this.")
+            print("Go on? [y/N] ", end="", flush=True)
+            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                pytest.exit("nothing was called", returncode=pytest.ExitCode.INTERRUPTED)
+    finally:
+        if capture:
+            capture.resume_global_capture()
+            capture.suspend_global_capture(in_=False)
+
+
+def _estimate_line(most: Estimate) -> str:
+    calls = [count(number, f"{role} call") for role, number in most.calls.items() if number]
+    cost = dollars(most.cost)
+    if most.cost:
+        cost = f"about {cost} if every reply ran to its limit"
+    return f"at most {', '.join(calls) or '0 calls'}; cost {cost}"

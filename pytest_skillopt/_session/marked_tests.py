@@ -1,0 +1,93 @@
+"""From a test marked `skill` to its suite and its case."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+import pytest
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from pytest_skillopt._core.errors import InputError, Problem, did_you_mean
+from pytest_skillopt._session.pytest_private import has_fixture
+from pytest_skillopt._suites.case import Case
+from pytest_skillopt._suites.skill import SKILL_NAMES, skill_file_in
+
+
+class Marker(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    path: Path | None = None
+    task_type: str = ""
+    split: Literal["train", "selection", "val", "test"] | None = None
+    blocking: bool = False
+
+
+def marker_of(test: pytest.Item) -> Marker:
+    """A test's marker may add to its module's, which need name the skill only once."""
+    values: dict[str, object] = {}
+    for mark in reversed(list(test.iter_markers("skill"))):
+        values |= dict(zip(["path", "a second argument"], mark.args, strict=False), **mark.kwargs)
+    try:
+        return Marker.model_validate(values)
+    except ValidationError as error:
+        detail = error.errors()[0]
+        name = str(detail["loc"][0])
+        unknown = detail["type"] == "extra_forbidden"
+        fix = did_you_mean(name, Marker.model_fields) if unknown else detail["msg"]
+        raise _problem(test, f"the skill marker has a bad argument: {name}", fix) from None
+
+
+def folder_of(test: pytest.Item) -> Path:
+    if (path := marker_of(test).path) is None:
+        return next(filter(skill_file_in, test.path.parents), test.path.parent)
+    path = Path(os.path.normpath(test.config.rootpath / path))
+    return path.parent if path.name in SKILL_NAMES else path
+
+
+def check_test(test: pytest.Item, fixtures: list[str]) -> None:
+    if not skill_file_in(folder := folder_of(test)):
+        fix = f"name the skill's folder, relative to the rootdir ({test.config.rootpath})"
+        raise _problem(test, f"there is no SKILL.md in {folder}", fix)
+    if "subtests" in fixtures and "agent" in fixtures:
+        cause = "a subtest's failure does not fail its test, so it could not be graded"
+        raise _problem(test, cause, "use plain asserts, or parametrize")
+
+
+def asks_for_cases(metafunc: pytest.Metafunc) -> bool:
+    """Whether the test's `case` is ours to fill, and not a fixture or parameter of its own."""
+    own = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize") if mark.args]
+    names = [
+        n.strip() for each in own for n in (each.split(",") if isinstance(each, str) else each)
+    ]
+    return "case" in metafunc.fixturenames and not (
+        "case" in names or has_fixture(metafunc, "case")
+    )
+
+
+def line_of(test: pytest.Function) -> Case | None:
+    """The line of a case file that the test is parametrized with."""
+    case = test.callspec.params.get("case") if hasattr(test, "callspec") else None
+    return case if isinstance(case, Case) else None
+
+
+def case_of(test: pytest.Function) -> Case:
+    marker = marker_of(test)
+    line = line_of(test)
+    base = line or Case(id="", task="", grader=None, source=test.path, line=_line_number(test))
+    return replace(
+        base,
+        id=test.nodeid,
+        python=True,
+        line_id=base.id,
+        task_type=base.task_type or marker.task_type,
+        split=base.split or ("selection" if marker.split == "val" else marker.split),
+    )
+
+
+def _line_number(test: pytest.Item) -> int:
+    return (test.reportinfo()[1] or 0) + 1
+
+
+def _problem(test: pytest.Item, cause: str, fix: str) -> InputError:
+    return InputError(Problem(test.path, cause, fix, _line_number(test)))

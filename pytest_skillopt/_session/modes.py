@@ -1,0 +1,79 @@
+"""From a collected suite to the mode that will work on it."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._core.text import listing, shown
+from pytest_skillopt._gate.baseline import vanished_case_files
+from pytest_skillopt._gate.merge_base import MergeBase
+from pytest_skillopt._modes.gate import Gate
+from pytest_skillopt._modes.job import Job
+from pytest_skillopt._modes.mode import Mode
+from pytest_skillopt._modes.plain import Plain
+from pytest_skillopt._modes.probe import Probe
+from pytest_skillopt._modes.run import Run
+from pytest_skillopt._modes.train import Train
+from pytest_skillopt._session.catalog import Catalog
+from pytest_skillopt._session.gathered import Gathered
+from pytest_skillopt._session.options import Options
+from pytest_skillopt._session.stage import Stage
+from pytest_skillopt._suites.skill import read_skill, skill_file_in
+from pytest_skillopt._suites.suite import slug_of
+
+
+class ModeMaker:
+    def __init__(
+        self, run: Run, catalog: Catalog, options: Options, stage: Stage, cleanup: ExitStack
+    ) -> None:
+        self._run = run
+        self._catalog = catalog
+        self._options = options
+        self._stage = stage
+        self._cleanup = cleanup
+
+    def mode_for(self, gathered: Gathered) -> Mode:
+        suite, name = gathered.suite, self._options.mode
+        if name == "gate" and not (suite.settings.target and suite.settings.target.model):
+            cause = "the gate never guesses its target, since another machine would guess otherwise"
+            fix = "set `target` in skillopt.yaml, or pass --skillopt-target"
+            raise InputError(Problem("target", cause, fix))
+        self._stage.tests |= {c.id: gathered.items[c.id] for c in suite.cases if c.python}
+        job = Job(
+            self._run,
+            suite,
+            out=out_folder(self._options, suite.name),
+            selected=gathered.selected if name in ("test", "gate") else None,
+            backends=self._catalog.backends(suite.folder),
+            python_tests=self._stage.start,
+        )
+        if name == "gate":
+            return Gate(job, self._base, self._catalog.grader_types(suite.folder))
+        if name == "probe" and self._options.skill and (own := skill_file_in(suite.folder)):
+            text = read_skill(own, suite.folder.name).text
+            return Probe(job, own_skill=replace(job.suite.skill, text=text))
+        if name == "train":
+            return Train(job)
+        return Probe(job) if name == "probe" else Plain(job)
+
+    def notes(self, modes: Sequence[Mode]) -> list[str]:
+        """What concerns the run as a whole. It goes into the first suite's report too."""
+        gates = [mode for mode in modes if isinstance(mode, Gate)]
+        if not gates or not (gone := vanished_case_files(self._base, [g.baseline for g in gates])):
+            return []
+        note = f"This change deletes case files, which no longer guard anything: {listing(gone)}."
+        gates[0].report.notes.append(note)
+        return [shown(note)]
+
+    @cached_property
+    def _base(self) -> MergeBase:
+        base = MergeBase(self._catalog.root, self._options.base)
+        self._cleanup.callback(base.close)
+        return base
+
+
+def out_folder(options: Options, suite_name: str) -> Path:
+    return options.out if options.standalone else options.out / slug_of(suite_name)

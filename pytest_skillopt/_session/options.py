@@ -1,0 +1,75 @@
+"""The command line, checked once."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from pytest_skillopt._core.errors import InputError
+from pytest_skillopt._core.text import shown
+from pytest_skillopt._reports.report import ModeName
+from pytest_skillopt._suites.settings import ROLES
+from pytest_skillopt._suites.settings_files import Layer, flag_layer
+from pytest_skillopt._suites.skill import skill_file_in
+
+_MODES: tuple[ModeName, ...] = ("probe", "gate", "train")
+_CLASHES = {
+    "numprocesses": ("-n", "Pass -n0; calls already overlap, by --skillopt-workers."),
+    "usepdb": ("--pdb", "It would open at every expected miss. Debug with --skillopt."),
+    "trace": ("--trace", "It would open at every rollout. Debug with --skillopt."),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    mode: ModeName
+    requested: bool
+    """A mode flag was given."""
+    flags: list[Layer]
+    skill: Path | None
+    out: Path
+    standalone: bool
+    """For `skillopt train --cases`: only the named files, and output directly in `out`."""
+    base: str | None
+    dry_run: bool
+    fresh: bool
+    yes: bool
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> "Options":
+        option, here = config.option, config.invocation_params.dir
+        modes = [mode for mode in _MODES if config.getoption(f"skillopt_{mode}")]
+        if len(modes) > 1:
+            raise pytest.UsageError(f"give one of --skillopt-{modes[0]} and --skillopt-{modes[1]}")
+        for name, (flag, why) in _CLASHES.items():
+            if modes and config.getoption(name, None):
+                raise pytest.UsageError(f"--skillopt-{modes[0]} cannot run with {flag}. {why}")
+        requested = bool(modes or option.skillopt or option.skillopt_dry_run)
+        return cls(
+            mode=modes[0] if modes else "test",
+            requested=requested,
+            flags=_flags(config),
+            skill=_skill_file(here / option.skillopt_skill) if option.skillopt_skill else None,
+            out=(here / (option.skillopt_out or config.rootpath / "skillopt-out")).resolve(),
+            standalone=option.skillopt_standalone,
+            base=option.skillopt_base,
+            dry_run=option.skillopt_dry_run,
+            fresh=option.skillopt_fresh,
+            yes=option.skillopt_yes,
+        )
+
+
+def _flags(config: pytest.Config) -> list[Layer]:
+    named = {name: config.getoption(f"skillopt_{name}") for name in (*ROLES, "workers", "trials")}
+    layers = [Layer(f"--skillopt-{k}", {k: v}) for k, v in named.items() if v is not None]
+    try:
+        layers += map(flag_layer, config.option.skillopt_set or ())
+    except InputError as error:
+        raise pytest.UsageError(shown(str(error))) from None
+    return layers
+
+
+def _skill_file(path: Path) -> Path:
+    if (file := skill_file_in(path) or path).is_file():
+        return file.resolve()
+    raise pytest.UsageError(f"--skillopt-skill: {path} is neither a file nor a skill's folder")

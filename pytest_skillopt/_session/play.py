@@ -1,0 +1,132 @@
+"""One draw of a Python test, by record and replay.
+
+Tests can only run one at a time, on the main thread. So a call that has no answer yet is handed to
+the pool and ends the pass, and the test runs again from the top once the answer is there.
+"""
+
+import re
+import threading
+from collections import Counter
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pytest
+
+from pytest_skillopt._bench import Draw, Rollout
+from pytest_skillopt._core.calls import Request, Response
+from pytest_skillopt._core.errors import CaseError, SkilloptError
+from pytest_skillopt._rollouts.model import Call
+from pytest_skillopt._rollouts.runner import Runner, transcript_of
+from pytest_skillopt._session.pytest_private import Failed
+from skillopt_graders import Grade
+
+T = TypeVar("T")
+
+PLAY = pytest.StashKey["Play"]()
+_MOST_PASSES = 25
+_MISSES = (AssertionError, pytest.fail.Exception)
+_MISSES_IN_READING_A_REPLY = (ValueError, LookupError, FileNotFoundError)
+
+
+class SkippedError(CaseError):
+    """The test skipped itself."""
+
+
+class _PendingError(Failed):
+    """Ends a pass. Any other BaseException would break the fixture that it passed through."""
+
+
+class Play:
+    def __init__(self, runner: Runner, draw: Draw, item: pytest.Item, blocking: bool) -> None:
+        self.runner = runner
+        self.draw = draw
+        self.item = item
+        self.blocking = blocking
+        """Wait for each call in place, at the price of overlapping with no other test."""
+        self.future: Future[Rollout] = Future()
+        self._fetched: dict[Hashable, Future[Any]] = {}
+        self._passes = 0
+        self._lock = threading.Lock()
+        self.begin_pass()
+
+    def begin_pass(self) -> None:
+        self.waiting: list[Future[Any]] = []
+        self.raised: dict[str, BaseException] = {}
+        """What each phase of the test raised."""
+        self.scratch: list[Path] = []
+        self._passes += 1
+        self._unused = set(self._fetched)
+        self._repeats: Counter[str] = Counter()
+        self._exchanges: list[tuple[str, Call]] = []
+        self._error: SkilloptError | None = None
+
+    def ask_target(self, request: Request) -> Response:
+        target = self.runner.target
+        with self._lock:
+            repeat = self._repeats[first := target.key(request)]
+            self._repeats[first] += 1
+        key = target.key(request, repeat) if repeat else first
+        stored = None if key in self._fetched else self.guarded(partial(target.stored, key))
+        call = stored or self._obtain(key, partial(target.call, request, repeat))
+        self._exchanges.append((request.prompt, call))
+        return call.response
+
+    def ask_judge(
+        self, system: str, prompt: str, schema: dict[str, Any], read: Callable[[str], T]
+    ) -> T:
+        ask = partial(self.runner.ask_judge, self.draw.trial, system, prompt, schema, read)
+        return self._obtain((system, prompt), ask)
+
+    def guarded(self, action: Callable[[], T]) -> T:
+        """Remember an error here, where a test that catches it cannot turn it into a score."""
+        try:
+            return action()
+        except SkilloptError as error:
+            self._error = self._error or error
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+
+    def rollout(self) -> Rollout:
+        """The result of a pass that waited for nothing."""
+        return Rollout(self.draw, transcript_of(self._exchanges), self._error or self._outcome())
+
+    def _obtain(self, name: Hashable, fetch: Callable[[], T]) -> T:
+        with self._lock:
+            self._unused.discard(name)
+            if name not in self._fetched:
+                # A new request while an old answer goes unused: the prompts differ on every pass.
+                self.blocking |= bool(self._unused) or self._passes > _MOST_PASSES
+                self._fetched[name] = self.guarded(partial(self.runner.shared.pool.submit, fetch))
+                self.waiting += [] if self.blocking else [self._fetched[name]]
+            future: Future[T] = self._fetched[name]
+        if future in self.waiting:
+            raise _PendingError("waiting for the model", pytrace=False)
+        return self.guarded(future.result)
+
+    def _outcome(self) -> Grade | SkilloptError:
+        name = self.item.nodeid
+        for phase, raised in self.raised.items():
+            why = self._explain(raised)
+            not_run = phase == "setup" and isinstance(raised, pytest.xfail.Exception)
+            if not_run or isinstance(raised, pytest.skip.Exception):
+                return SkippedError(f"{name} skipped itself ({why}). `exclude` leaves it out.")
+            if phase != "call":
+                return CaseError(f"a fixture of {name} failed in {phase}: {why}")
+            if not self._exchanges:
+                return CaseError(f"{name} failed before it called the agent: {why}")
+            if not isinstance(raised, _MISSES + _MISSES_IN_READING_A_REPLY):
+                return CaseError(f"{name} broke, with an error that is no failed check: {why}")
+        if (miss := self.raised.get("call")) is None:
+            return Grade(1, 1.0)
+        grade = getattr(miss, "grade", None)
+        return grade if isinstance(grade, Grade) else Grade(0, 0.0, self._explain(miss))
+
+    def _explain(self, raised: BaseException) -> str:
+        """pytest's explanation, less what differs from run to run and would defeat the store."""
+        text = str(raised) if isinstance(raised, _MISSES) else f"{type(raised).__name__}: {raised}"
+        for folder in self.scratch:
+            text = text.replace(str(folder), ".")
+        text = re.sub(r"\x1b\[[\d;]*m| at 0x[0-9a-f]+", "", text)
+        return re.sub(r"[^\s'\"]*/pytest-of-[^/]+/pytest-\d+/[^/\s'\"]+", ".", text)

@@ -1,0 +1,54 @@
+"""Every use of pytest's private names. CI tests these on the oldest and the newest pytest."""
+
+import contextlib
+from typing import Any
+
+import pytest
+from _pytest.junitxml import xml_key
+from _pytest.outcomes import Failed as Failed
+from _pytest.runner import runtestprotocol
+from _pytest.skipping import evaluate_skip_marks
+
+
+def run_quietly(item: pytest.Item) -> list[pytest.TestReport]:
+    """Run a test with fresh function fixtures, keeping the wider ones, and log nothing."""
+    item._report_sections.clear()
+    item.user_properties.clear()
+    function: Any = item
+    if getattr(item, "_instance", None) is not None:
+        del function._instance
+        function._obj = None
+    parent: Any = item.parent
+    return runtestprotocol(item, log=False, nextitem=parent)
+
+
+def tear_down_for(session: pytest.Session, item: pytest.Item | None) -> None:
+    """Tear down the fixtures that `item` does not share."""
+    session._setupstate.teardown_exact(item)
+
+
+def is_marked_skip(item: pytest.Item) -> bool:
+    with contextlib.suppress(pytest.fail.Exception):
+        return evaluate_skip_marks(item) is not None
+    return False
+
+
+def has_fixture(metafunc: pytest.Metafunc, name: str) -> bool:
+    return bool(metafunc._arg2fixturedefs.get(name))
+
+
+def collect_everything_under_last_failed(config: pytest.Config) -> None:
+    """`--lf` skips whole files while collecting, which would hide a suite's other cases."""
+    if plugin := config.pluginmanager.get_plugin("lfplugin-collwrapper"):
+        config.pluginmanager.unregister(plugin)
+
+
+def add_junit_property(config: pytest.Config, name: str, value: object) -> None:
+    if xml := config.stash.get(xml_key, None):
+        xml.add_global_property(name, value)
+
+
+def drop_repeated_warnings(config: pytest.Config) -> None:
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter and (warnings := reporter.stats.get("warnings")):
+        warnings[:] = {(each.nodeid, each.message): each for each in warnings}.values()

@@ -1,0 +1,114 @@
+"""As pytest reaches each item, in order, wait for its calls and give it its outcome."""
+
+from collections.abc import Generator, Mapping
+
+import pytest
+
+from pytest_skillopt._core.errors import FatalError
+from pytest_skillopt._core.text import one_line
+from pytest_skillopt._modes.mode import Mode
+from pytest_skillopt._modes.plain import Plain
+from pytest_skillopt._session.gathered import Gathered
+from pytest_skillopt._session.items import (
+    CaseItem,
+    Outcome,
+    VerdictItem,
+    outcome_of,
+    telling_trial,
+)
+from pytest_skillopt._session.play import SkippedError
+from pytest_skillopt._session.pytest_private import tear_down_for
+from pytest_skillopt._session.replayed_log import log_test
+from pytest_skillopt._session.stage import Stage
+from pytest_skillopt._session.summary import verdict_outcome
+from pytest_skillopt._suites.case import Case
+
+
+class Teller:
+    def __init__(
+        self, session: pytest.Session, stage: Stage, modes: Mapping[Gathered, Mode], is_worker: bool
+    ) -> None:
+        self._session = session
+        self._stage = stage
+        self._is_worker = is_worker
+        self._verdicts = {each.verdict: mode for each, mode in modes.items()}
+        self._cases: dict[pytest.Item, tuple[Mode, Case]] = {
+            each.items[case.id]: (mode, case)
+            for each, mode in modes.items()
+            for case in mode.cases()
+            if case.id in each.items
+        }
+        self._unstarted = iter([item for item in session.items if item in self._cases])
+        self._ahead = 0
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_runtest_protocol")
+    def pytest_runtest_protocol_waits(self, item: pytest.Item) -> Generator[None, object, object]:
+        """Outside other plugins' wrappers, so that a timeout meant for one test spares the rest."""
+        if self._stage.playing is None:
+            self._settle(item)
+        return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> bool | None:
+        if self._stage.playing or item not in self._cases or isinstance(item, CaseItem):
+            return None
+        mode, case = self._cases[item]
+        trials = mode.job.results.get(case.id, [])
+        rollout = telling_trial(trials) if trials else None
+        last_pass = (
+            self._stage.reports.get((item.nodeid, rollout.draw.trial), []) if rollout else []
+        )
+        outcome = self._outcome(mode, case)
+        if isinstance(mode, Plain) and rollout and isinstance(rollout.error, SkippedError):
+            outcome = Outcome("skipped")
+        log_test(item, nextitem, outcome, last_pass, rollout)
+        if outcome.kind == "skipped" and isinstance(mode, Plain):
+            mode.leave_out(case)
+        return True
+
+    def _settle(self, item: pytest.Item) -> None:
+        if isinstance(item, VerdictItem):
+            mode = self._verdicts[item]
+            if isinstance(mode, Plain):
+                self._stage.wait([future for case in mode.cases() for future in mode.start(case)])
+                mode.run()
+            item.outcome = verdict_outcome(mode.report)
+        elif item in self._cases:
+            mode, case = self._cases[item]
+            if isinstance(mode, Plain):
+                self._collect(mode, case)
+            if isinstance(item, CaseItem):
+                item.outcome = self._outcome(mode, case)
+        if self._stage.tests:
+            self._leave_other_modules(item)
+
+    def _collect(self, mode: Plain, case: Case) -> None:
+        self._start_ahead(mode.job.run.workers)
+        self._stage.wait(mode.start(case))
+        for trial in mode.collect(case):
+            if isinstance(trial.error, FatalError):
+                self._session.shouldfail = f"skillopt: {one_line(str(trial.error))}"
+
+    def _start_ahead(self, workers: int) -> None:
+        """Start every case, or under `-x` only as many as keep the pool busy."""
+        window = workers if self._session.config.getoption("maxfail") else len(self._cases)
+        while self._ahead < window and (item := next(self._unstarted, None)):
+            mode, case = self._cases[item]
+            # Any xdist worker may make a call for another, but a test must run where it is sent.
+            if isinstance(mode, Plain) and not (case.python and self._is_worker):
+                mode.start(case)
+            self._ahead += 1
+        self._ahead -= 1
+
+    def _outcome(self, mode: Mode, case: Case) -> Outcome:
+        has_verdict = not isinstance(mode, Plain) or mode.settings.min_score is not None
+        return outcome_of(mode.job.results.get(case.id, []), miss_is_expected=has_verdict)
+
+    def _leave_other_modules(self, item: pytest.Item) -> None:
+        """Quiet passes may have left another module's fixtures set up."""
+        try:
+            tear_down_for(self._session, item)
+        except (Exception, pytest.fail.Exception) as error:
+            self._session.shouldfail = f"a fixture failed in teardown: {one_line(repr(error))}"
