@@ -8,6 +8,7 @@ from typing import Any
 
 from pytest_skillopt._backends.vendors import VENDOR_OF
 from pytest_skillopt._core.errors import InputError, Problem, SkilloptError
+from pytest_skillopt._core.live_files import content
 from pytest_skillopt._core.redaction import redact
 from pytest_skillopt._core.text import count
 from pytest_skillopt._sleep import cron, proposals, views
@@ -27,8 +28,8 @@ class Commands:
     as_json: bool = False
 
     def harvest(self, output: Path | None) -> int:
-        if output and output.exists() and output.suffix == ".jsonl":
-            cause = "the file exists, and may hold cases of your own"
+        if output and (old := content(output)) and b'"reviewed": false' not in old:
+            cause = "the file exists, and may hold work of your own"
             raise InputError(Problem(output.absolute(), cause, "name a new file, or remove it"))
         tasks, harvest = harvest_tasks(self.config, self.outlet)
         source = self.config.transcript_source or self.config.agent

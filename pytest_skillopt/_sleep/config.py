@@ -189,6 +189,9 @@ def _check(config: Config, path: Path) -> None:
     if config.shares["train"] <= 0:
         cause = "val_fraction and test_fraction leave no task to train on"
         raise InputError(Problem(path, cause, "make their sum less than 1"))
+    if len({path.resolve() for path in config.live_files.values()}) == 1:
+        cause, fix = "this is the memory file, not a skill", "set evolve_skill to false instead"
+        raise InputError(Problem("target_skill_path", cause, fix))
     if not config.evolving:
         cause = "evolve_memory and evolve_skill are both false, so there is nothing to train"
         raise InputError(Problem(path, cause, "set one of them to true"))

@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_skillopt._core.text import count, estimate_tokens
 from pytest_skillopt._rollouts.runner import needs_judge
 from pytest_skillopt._sleep.config import Config
-from pytest_skillopt._suites.case import Case
+from pytest_skillopt._suites.case import Case, Split
 
 # Typical sizes, in tokens.
 REPLY = 400
@@ -27,6 +27,7 @@ class Estimator:
     config: Config
     instructions: int
     """The tokens of the live files, which every rollout carries."""
+    on_agent: bool
 
     def rollouts(self, cases: Sequence[Case]) -> list[Case]:
         """One entry for each rollout of a night whose edits prove themselves."""
@@ -47,7 +48,7 @@ class Estimator:
 
     def _rollout(self, case: Case) -> int:
         exchange = estimate_tokens(case.task) + REPLY
-        agent = AGENT_ROLLOUT if self.config.spec.service in AGENT_SERVICES else 0
+        agent = AGENT_ROLLOUT * self.on_agent
         return self.instructions + exchange + agent + needs_judge(case) * (exchange + 2 * REPLY)
 
     def fits(self, cases: Sequence[Case], tokens: int) -> bool:
@@ -56,7 +57,7 @@ class Estimator:
     def fitted(self, cases: Sequence[Case], tokens: int) -> tuple[list[Case], list[str]]:
         """The cases that fit, and what was cut."""
         most = self.config.max_tasks_per_night
-        kept, cut = _by_priority(cases)[:most], []
+        kept, cut = _by_priority(cases, self.config.shares)[:most], []
         if len(cases) > most:
             cut.append(f"{count(len(cases) - most, 'task')} past max_tasks_per_night ({most})")
         within_count = len(kept)
@@ -74,13 +75,14 @@ def _questions(cases: Sequence[Case]) -> int:
     return reflections + (reflections > 1)
 
 
-def _by_priority(cases: Sequence[Case]) -> list[Case]:
+def _by_priority(cases: Sequence[Case], shares: Mapping[Split, float]) -> list[Case]:
     """First a train and a held-out case of each group, so that any cut leaves it testable."""
     groups = {name: n for n, name in enumerate(dict.fromkeys(case.task_type for case in cases))}
     seen: Counter[object] = Counter()
     ranks = {}
     for case in cases:
+        ahead = seen[case.task_type, case.split] + (case.split == "test")
         seen[case.task_type, case.split] += 1
-        rank = seen[case.task_type, case.split] + (case.split == "test")
+        rank = ahead / max(shares[case.split or "train"], 0.1)
         ranks[case.id] = (rank, groups[case.task_type], case.split != "train")
     return sorted(cases, key=lambda case: ranks[case.id])

@@ -16,7 +16,7 @@ from pytest_skillopt._rollouts.runner import needs_judge
 from pytest_skillopt._sleep import lessons
 from pytest_skillopt._sleep.checkouts import with_checkouts
 from pytest_skillopt._sleep.config import Config
-from pytest_skillopt._sleep.fitting import LAST_CALL_ROOM, Estimator
+from pytest_skillopt._sleep.fitting import AGENT_SERVICES, LAST_CALL_ROOM, Estimator
 from pytest_skillopt._sleep.learned import LiveFile, block_of, read_live_file
 from pytest_skillopt._sleep.mining import Exchange
 from pytest_skillopt._sleep.morning import Cost, Morning
@@ -42,7 +42,7 @@ class Learning:
         for kind in config.evolving:
             self._files[kind].with_block(None)  # Refuses broken markers before any spending.
         size = sum(estimate_tokens(live.text or "") for live in self._files.values())
-        self._estimator = Estimator(config, size)
+        self._estimator = Estimator(config, size, config.spec.service in AGENT_SERVICES)
         self._models: list[Model] = []
         self._trainings: list[Train] = []
 
@@ -84,6 +84,8 @@ class Learning:
         report.planned = Cost(calls=calls, tokens=tokens, estimated=True)
         if config.is_mock:
             report.outcome = "planned"
+            tokens = replace(self._estimator, on_agent=True).tokens(cases)
+            report.notes.append(f"That is on a chat model. An agent takes about {tokens:,} tokens.")
             return
         if config.replay_mode == "fresh":
             cases = with_checkouts(cases, config.project)

@@ -85,10 +85,10 @@ class Night:
             make_private_folder(config.folder)
         except OSError as error:
             raise SkilloptError(f"cannot write in {config.folder}: {error.strerror}") from None
-        self._write_report(folder)
         self.outlet.write_json(folder / "diagnostics.json", learning.diagnostics())
         if learning.blocks:
             proposals.stage(folder, learning.blocks, self.outlet)
+        self._write_report(folder)
         self._remember()
         if learning.blocks and config.auto_adopt and not report.error:
             try:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pytest_skillopt._core import live_files
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.files import clean, read_file, read_text
+from pytest_skillopt._core.redaction import MARK
 from pytest_skillopt._sleep.config import Config
 from pytest_skillopt._sleep.learned import LiveFile, block_of, outside_block, read_live_file
 from pytest_skillopt._sleep.outlet import Outlet
@@ -98,7 +99,8 @@ def undo(folder: Path, config: Config, state: State) -> list[Path]:
 def _allowed(folder: Path, config: Config, state: State, kind: str) -> list[Path]:
     """The file that is configured now, and the one that was on the proposal's own night."""
     own = [night for night in state.nights if staging_of(config) / night.name == folder]
-    return [config.live_files[kind], *(night.files[kind] for night in own if kind in night.files)]
+    recorded = [night.files[kind] for night in own if kind in night.files]
+    return [config.live_files[kind], *(path for path in recorded if MARK not in str(path))]
 
 
 def _proposal_file(folder: Path, kind: str, live: Path) -> Path:

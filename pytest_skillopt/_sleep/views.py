@@ -42,7 +42,7 @@ def morning_lines(report: Morning) -> list[str]:
     lines = [f"Sleep on {report.project}: {headline}"]
     lines += [REDACTION_IS_OFF] * (not report.redacted)
     lines += [f"Error: {report.error}"] * bool(report.error)
-    for file in report.files:
+    for file in [file for file in report.files if file.lines] or report.files:
         lines += ["", *_file_lines(file, report.project, sizes)]
     lines.append("")
     if report.transcripts or report.skipped:

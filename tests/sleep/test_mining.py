@@ -1,3 +1,5 @@
+import contextlib
+import json
 from collections import Counter
 from pathlib import Path
 
@@ -6,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_skillopt._sleep.corrections import checks_in, is_correction
-from pytest_skillopt._sleep.mining import grouped, read_requests, recurring
+from pytest_skillopt._sleep.lessons import lessons_question
+from pytest_skillopt._sleep.mining import Exchange, grouped, read_requests, recurring
 from pytest_skillopt._sleep.state import State
 from pytest_skillopt._sleep.tasks import Task, with_splits
 from pytest_skillopt._sleep.transcripts.session import Session
@@ -112,3 +115,27 @@ def test_a_task_keeps_its_split_and_recall_never_makes_it_train():
     assert again[2:] == first
     assert len(state.recall(tonight, 2)) == 2
     assert state.recall([Task(id="c", request="something else")], 6) == []
+
+
+NUMBERS = st.lists(st.integers(-1, 3), max_size=2)
+KINDS = st.sampled_from(["contains", "lacks", "starts_with", "max_words", "max_chars", "command"])
+CHECKS = st.fixed_dictionaries({"kind": KINDS, "value": st.text(max_size=3) | st.integers()})
+LESSONS = st.fixed_dictionaries(
+    {
+        "corrected": NUMBERS,
+        "criterion": st.text(max_size=2),
+        "checks": st.lists(CHECKS, max_size=2),
+    },
+    optional={"also": NUMBERS},
+)
+
+
+@given(
+    st.text(max_size=9) | st.lists(LESSONS, max_size=2).map(lambda x: json.dumps({"lessons": x}))
+)
+def test_any_reply_of_the_miner_gives_gradable_tasks_or_is_asked_again(reply):
+    exchanges = [Exchange(task, "Done.", "Shorter, please") for task in numbered(2)]
+    tasks = []
+    with contextlib.suppress(ValueError):
+        tasks = lessons_question(exchanges).read(reply)
+    assert all("shell" not in task.grader()._needs() for task in tasks)

@@ -1,5 +1,6 @@
 """Whole nights, through the command line, against a simulated model on loopback."""
 
+import errno
 import json
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_skillopt._sleep import outlet
 from pytest_skillopt._sleep.learned import END, START
 from support.chat_server import Status, Text
 from support.sleeping import (
@@ -21,6 +23,7 @@ from support.sleeping import (
 )
 
 MEMORY = b"\xef\xbb\xbf# Our app\r\n\r\nUse tabs.  \r\nNo final line end"
+SAMPLES = Path(__file__).parent / "samples"
 SKILL = Path(".claude/skills/skillopt-sleep-learned/SKILL.md")
 
 
@@ -215,6 +218,7 @@ def test_a_harvested_tasks_file_runs_once_it_is_reviewed(project, model):
     write_corrections(project)
     sleep("harvest", project, "--output", path := project / "tasks.json")
     path.write_text(path.read_text().replace('"reviewed": false', '"reviewed": true'))
+    assert sleep("harvest", project, "--output", path).code == 2
     night = sleep("run", project, "--tasks-file", path)
     assert RULE in night.out
     assert "you said:" in night.out
@@ -265,3 +269,52 @@ def test_a_memory_file_that_cannot_be_read_stops_the_night_before_any_call(proje
     result = sleep("run", project)
     assert (result.code, model.calls) == (2, [])
     assert "CLAUDE.md:" in result.err
+
+
+def test_the_first_releases_state_and_proposal_still_open(project):
+    sleep("run", project)
+    [state] = Path.home().glob(".skillopt-sleep/projects/*.json")
+    copies = {"state-1.json": state}
+    night = json.loads((SAMPLES / "state-1.json").read_text())["nights"][-1]["name"]
+    (folder := project / ".skillopt-sleep" / "staging" / night).mkdir(parents=True)
+    copies |= {path: folder / path.name for path in (SAMPLES / "proposal-1").iterdir()}
+    for sample, copy in copies.items():
+        copy.write_text((SAMPLES / sample).read_text().replace("/home/dev/app", str(project)))
+    memory = project / "CLAUDE.md"
+    memory.write_text("# Shop\n\nA small web shop in Python. Keep replies short.\n")
+    assert "Waiting:   1 task" in sleep("status", project).out
+    assert sleep("adopt", project).code == 0
+    assert '"SHOP:"' in memory.read_text()
+
+
+@pytest.mark.parametrize("writes", range(7))
+def test_a_disk_that_fills_up_stages_nothing_and_loses_no_call(project, model, writes):
+    write, room = outlet.write_atomically, iter(range(writes))
+
+    def fill_up(*arguments):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(*arguments)
+
+    write_corrections(project)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(outlet, "write_atomically", fill_up)
+        night = sleep("run", project)
+    assert (night.code, sleep("adopt", project).code) == (1, 2)
+    assert "No space left" in night.err
+    report = sleep("run", project, "--json").json
+    assert (report["outcome"], report["cost"]["calls"]) == ("proposed", 0)
+
+
+def test_the_skill_gets_a_step_when_memory_leaves_tasks_failing(project, model):
+    respond = model.respond
+
+    def nothing_for_memory(call):
+        is_memory = "edits" in str(call.schema) and "Learned preferences" not in call.prompt
+        return '{"edits": []}' if is_memory else respond(call)
+
+    model.respond = nothing_for_memory
+    write_corrections(project)
+    sleep("run", project, "--auto-adopt")
+    assert RULE in (project / SKILL).read_text()
+    assert not (project / "CLAUDE.md").exists()

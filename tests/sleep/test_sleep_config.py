@@ -36,6 +36,7 @@ def test_a_config_file_reads_as_people_save_it(project, name, data):
         (b'{"val_fraction": 0.6, "test_fraction": 0.4}', "no task to train on"),
         (b'{"evolve_memory": false, "evolve_skill": false}', "nothing to train"),
         (b'{"backend": "anthropic:a", "model": "b"}', "already names its model"),
+        (b'{"target_skill_path": "CLAUDE.md"}', "this is the memory file"),
         (b"[]", "not a mapping"),
         (b"[" * 5000, "nested"),
         ("{}".encode("utf-16"), "UTF-16"),
