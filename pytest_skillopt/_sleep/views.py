@@ -19,7 +19,7 @@ HEADLINES: dict[Outcome, str] = {
     "no_tasks": "no new corrections to learn from",
     "too_few_tasks": "too few tasks to hold any out, so nothing was trained",
     "planned": "mock calls no model, so this is only what a real night would do",
-    "failed": "the night failed",
+    "failed": "the night did not finish, so its transcripts wait for the next",
 }
 
 
