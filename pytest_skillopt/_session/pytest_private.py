@@ -1,9 +1,12 @@
 """Every use of pytest's private names. CI tests these on the oldest and the newest pytest."""
 
 import contextlib
+from pathlib import Path
 from typing import Any
 
 import pytest
+from _pytest.config import ConftestImportFailure as ConftestImportFailure
+from _pytest.config.findpaths import determine_setup
 from _pytest.junitxml import xml_key
 from _pytest.outcomes import Failed as Failed
 from _pytest.runner import runtestprotocol
@@ -52,3 +55,10 @@ def drop_repeated_warnings(config: pytest.Config) -> None:
     reporter = config.pluginmanager.get_plugin("terminalreporter")
     if reporter and (warnings := reporter.stats.get("warnings")):
         warnings[:] = {(each.nodeid, each.message): each for each in warnings}.values()
+
+
+def find_rootdir(path: Path) -> Path:
+    since_9: dict[str, Any] = {"override_ini": None} if int(pytest.version_tuple[0]) >= 9 else {}
+    return determine_setup(
+        inifile=None, args=[str(path)], rootdir_cmd_arg=None, invocation_dir=Path.cwd(), **since_9
+    )[0]
