@@ -12,6 +12,7 @@ from pytest_skillopt._core import limits
 from pytest_skillopt._core.calls import Request, Response
 from pytest_skillopt._core.errors import FatalError, InputError, PausedError
 from pytest_skillopt._core.files import make_private_folder, read_text, write_atomically
+from pytest_skillopt._core.text import fenced
 
 
 class Handoff(Backend):
@@ -51,21 +52,15 @@ def _name(request: Request) -> str:
 def _render(request: Request, answer: Path) -> str:
     form = _template("handoff_text_form.md").substitute()
     if request.schema is not None:
-        schema = _fenced(json.dumps(request.schema, indent=2, ensure_ascii=False), "json")
+        schema = fenced(json.dumps(request.schema, indent=2, ensure_ascii=False), "json")
         form = _template("handoff_json_form.md").substitute(schema=schema)
     return _template("handoff_request.md").substitute(
-        answer=_fenced(str(answer)),
-        system=_fenced(request.system),
-        prompt=_fenced(request.prompt),
+        answer=fenced(str(answer)),
+        system=fenced(request.system),
+        prompt=fenced(request.prompt),
         form=form.rstrip(),
     )
 
 
 def _template(name: str) -> Template:
     return Template((files(__package__) / "prompts" / name).read_text(encoding="utf-8"))
-
-
-def _fenced(text: str, language: str = "text") -> str:
-    """A code block that nothing in the text can close."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text}\n{fence}"

@@ -141,6 +141,14 @@ class Settings(BaseModel):
             preset.pop("min_edits", None)
         return preset | values
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_yes_as_one(cls, value: object, info: ValidationInfo) -> object:
+        kind = cls.model_fields[info.field_name or ""].annotation
+        if isinstance(value, bool) and kind not in (bool, bool | None):
+            raise ValueError("should not be yes or no")
+        return value
+
     @field_validator(*ROLES, mode="before", json_schema_input_type=str | ModelSpec | None)
     @classmethod
     def _model_from_text(cls, value: object) -> object:

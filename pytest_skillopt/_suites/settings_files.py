@@ -19,6 +19,14 @@ from pytest_skillopt._suites.settings import ROLES, Settings
 
 SETTINGS_NAME = "skillopt.yaml"
 
+_SKILLOPT_NAMES = {
+    "learning_rate": "max_edits",
+    "lr_scheduler": "schedule",
+    "skill_update_mode": "mode",
+    "split_ratio": "split",
+}
+"""What Microsoft's SkillOpt calls four of the settings."""
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -52,10 +60,16 @@ def file_layer(path: Path) -> Layer:
             cause = "settings are not read from a .yml file"
             raise InputError(Problem(path.with_suffix(".yml"), cause, f"rename it {path.name}"))
         return Layer(path, {})
-    values, lines = parse_yaml(read_text(path, limits.SETTINGS_BYTES), path)
+    text = read_text(path, limits.SETTINGS_BYTES)
+    values, lines = parse_yaml(text, path)
     if not isinstance(values, dict | None):
         fix = "write one setting a line, with a space after the colon: `epochs: 2`"
         raise InputError(Problem(path, "this is not a mapping of settings", fix, 1))
+    written = [*text.splitlines(), ""]
+    for key, value in (values or {}).items():
+        line = lines.get((key,))
+        if value is None and line and not re.search(r":\s*(null|~)", written[line - 1]):
+            raise InputError(Problem(path, f"{key} has no value", "give one, or remove it", line))
     return Layer(path, values or {}, lines)
 
 
@@ -75,6 +89,7 @@ def flag_layer(assignment: str, flag: str = "--skillopt-set") -> Layer:
 
 def resolve_settings(layers: Sequence[Layer]) -> Settings:
     """Later layers win."""
+    layers = [_in_our_words(layer) for layer in layers]
     try:
         return Settings.model_validate(_merge(layers))
     except ValidationError as error:
@@ -127,6 +142,22 @@ def _key_lines(root: yaml.Node, origin: Path | str) -> dict[tuple[str, ...], int
                 lines[here] = line
                 nodes.append((here, value))
     return lines
+
+
+def _in_our_words(layer: Layer) -> Layer:
+    values, lines = dict(layer.values), dict(layer.lines)
+    if values.get("skill_update_mode") == "rewrite_from_suggestions":
+        values["skill_update_mode"] = "rewrite"
+    for theirs, ours in _SKILLOPT_NAMES.items():
+        if theirs not in values:
+            continue
+        if ours in values:
+            cause, line = f"{theirs} is another name for {ours}", lines.get((theirs,))
+            raise InputError(Problem(layer.origin, cause, "keep one of the two", line))
+        values[ours] = values.pop(theirs)
+        if (theirs,) in lines:
+            lines[(ours,)] = lines[(theirs,)]
+    return Layer(layer.origin, values, lines)
 
 
 def _merge(layers: Iterable[Layer]) -> dict[str, Any]:

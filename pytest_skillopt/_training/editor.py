@@ -86,9 +86,7 @@ class Editor:
         edit.content = shown(edit.content)
 
         def apply(skill: Skill) -> Skill:
-            self._refuse_oversized(edit)
-            if _MARKER.search(edit.content):
-                raise RefusedError("it forges a marker")
+            self._refuse_bad_content(edit)
             new = edits.with_guidance(self.part.read(skill.text), edit.content, self._newline)
             return self._within_limits(skill, new)
 
@@ -98,7 +96,7 @@ class Editor:
         return clean(edits.without_guidance(self.part.read(skill.text))).strip("\n")
 
     def _edited(self, edit: Edit, skill: Skill) -> Skill:
-        self._refuse_oversized(edit)
+        self._refuse_bad_content(edit)
         old = self.part.read(skill.text)
         target = clean(edit.target).strip()
         if edit.op != "append" and target not in clean(old) and target in skill.prompt:
@@ -128,7 +126,9 @@ class Editor:
             raise RefusedError(f"the skill would pass max_skill_tokens ({self.max_tokens:,})")
         return edited
 
-    def _refuse_oversized(self, edit: Edit) -> None:
+    def _refuse_bad_content(self, edit: Edit) -> None:
+        if _MARKER.search(edit.content):
+            raise RefusedError("it forges a marker")
         removed = edit.target if edit.op in ("replace", "delete") else ""
         if max(len(edit.content), len(removed)) > self.max_chars:
             raise RefusedError(f"it exceeds max_edit_chars ({self.max_chars:,})")
