@@ -57,6 +57,9 @@ class Suite:
     def with_skill_files(self) -> "Suite":
         own = self.skill_path == skill_file_in(self.skill_path.parent)
         folder = self.skill_path.parent if own else self.folder
+        if skill_file_in(folder) is None:
+            # A lone prompt file. Whatever lies around its cases is no part of it.
+            return self
         files = read_files(list_files(folder, self.skill_filter(self.root, folder, self.skill)))
         return replace(self, skill=replace(self.skill, files=files))
 
