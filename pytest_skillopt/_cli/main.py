@@ -3,8 +3,9 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 
-from pytest_skillopt._cli import sleep
+from pytest_skillopt._cli import fronts, sleep
 from pytest_skillopt._core.errors import InputError, SkilloptError
 from pytest_skillopt._core.text import shown
 
@@ -12,13 +13,13 @@ _INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="skillopt", description="Test, gate and train agent skills like code."
-    )
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (sleep,):
-        module.add_parser(commands)
-    arguments = parser.parse_args(argv)
+    parser = _parser()
+    words = sys.argv[1:] if argv is None else argv
+    arguments, others = parser.parse_known_args(words or ["--help"])
+    if "passed_on" in arguments:
+        arguments.passed_on = others
+    elif others:
+        parser.error(f"unrecognized arguments: {shown(' '.join(others))}")
     try:
         return int(arguments.run(arguments))
     except (SkilloptError, OSError) as error:
@@ -31,3 +32,20 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def sleep_main(argv: Sequence[str] | None = None) -> int:
     return main(["sleep", *(sys.argv[1:] if argv is None else argv)])
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="skillopt",
+        description="Test, gate and train agent skills like code.",
+        epilog="Start with `skillopt init SKILL.md`. Every command has its own --help.",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "--version", action="version", version=f"skillopt {version('pytest-skillopt')}"
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    # In the order of use: init, test, probe, train, show, audit, adopt, gate, sleep, cache.
+    for module in (fronts.TEST, fronts.PROBE, fronts.TRAIN, fronts.GATE, sleep):
+        module.add_parser(commands)
+    return parser

@@ -27,7 +27,8 @@ def widen_arguments(config: pytest.Config, out: Path, whole_suites: bool) -> set
     ]
     paths = [Path(os.path.normpath(here / arg.partition("::")[0])) for arg in config.args]
     named = config.args_source == pytest.Config.ArgsSource.ARGS
-    found = [f for top in (paths if named else [config.rootpath]) for f in _walk(top, config, out)]
+    tops = paths if named else [config.rootpath]
+    found = [file for top in tops for file in suite_files(top, config, out)]
 
     members: set[Path] = set()
     if whole_suites and named:
@@ -37,7 +38,7 @@ def widen_arguments(config: pytest.Config, out: Path, whole_suites: bool) -> set
                 names |= {Path(path).name for path in _MARKED_PATH.findall(_source(file))}
             elif skill := skill_file_for(file):
                 names.add(skill.parent.name)
-        tests = (file for file in _walk(config.rootpath, config, out) if file.suffix == ".py")
+        tests = (file for file in suite_files(config.rootpath, config, out) if file.suffix == ".py")
         members = {f for f in tests if any(n in _source(f) or n in f.parts for n in names)}
         members -= {*found}
     missed = [file for file in (*found, *sorted(members)) if not _reached(file, paths, config)]
@@ -45,7 +46,7 @@ def widen_arguments(config: pytest.Config, out: Path, whole_suites: bool) -> set
     return members
 
 
-def _walk(top: Path, config: pytest.Config, out: Path) -> Iterator[Path]:
+def suite_files(top: Path, config: pytest.Config, out: Path) -> Iterator[Path]:
     ignored = [config.invocation_params.dir / path for path in config.getoption("ignore") or ()]
     patterns = [*config.getini("python_files")]
 
