@@ -1,6 +1,7 @@
 """Did a change make the skill worse? First draws find suspects, and new draws decide."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -12,13 +13,15 @@ from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.skill import Skill
 
 FIRST_DRAWS_ALPHA = 0.005
-LOOKS = ((4, 0.02), (8, 0.0), (12, 0.025))
-"""New draws in all, per suspect and skill, and each look's share of the 0.05 error rate.
-
-The middle look only lets go of suspects that have stopped looking changed.
-"""
+LOOKS = ((4, 0.02), (8, 0.005), (12, 0.02))
+"""New draws in all, per suspect and skill, and each look's share of the 0.05 error rate."""
 SCREENING_PAIRS = 2
 _PROMISING_P = 0.1
+"""Suspects that are this unlikely together all go on to the next look."""
+_CLEAR_LEAD = 0.5
+
+_Pair = tuple[Rollout, Rollout]
+"""One trial, under the skill that did better in the first draws and under the other."""
 
 
 class Flip(BaseModel):
@@ -48,24 +51,24 @@ class Comparison(BaseModel):
 @dataclass
 class _Suspect:
     case: Case
-    checks: list[str]
-    pairs: list[tuple[Rollout, Rollout]]
-    """The first draws, under the skill that did better in them and under the other."""
-    counted: list[tuple[Rollout, Rollout]] = field(default_factory=list)
-    """The new draws."""
+    check: str | None
+    """A criterion or sub-grader, or None for the case as a whole."""
+    first: list[_Pair]
+    new: list[_Pair] = field(default_factory=list)
     confirmed: bool = False
 
     def passes(self, rollout: Rollout) -> bool:
-        return _passes(rollout, self.checks)
+        grade = rollout.grade
+        return bool(grade.hard if self.check is None else grade.parts.get(self.check, grade.hard))
 
-    def table(self, pairs: Sequence[tuple[Rollout, Rollout]]) -> Table:
-        first, second = (sum(self.passes(pair[side]) for pair in pairs) for side in (0, 1))
-        return Table(first, second, len(pairs))
+    def table(self, pairs: Sequence[_Pair]) -> Table:
+        leader, other = (sum(self.passes(pair[side]) for pair in pairs) for side in (0, 1))
+        return Table(leader, other, len(pairs))
 
     @property
     def lead(self) -> float:
-        first, second, draws = self.table(self.counted or self.pairs)
-        return (first - second) / draws
+        leader, other, draws = self.table(self.new or self.first)
+        return (leader - other) / draws
 
 
 def compare(
@@ -77,12 +80,10 @@ def compare(
     rises = _Inquiry(bench, head, base, after, before)
 
     worse = falls.confirm() or falls.plain_from_first_draws
-    # Missing a gain costs little, so gains get no new draws that the verdict does not need.
-    better = rises.plain_from_first_draws
-    if bench.deterministic or not (worse or better):
-        better = rises.confirm(screen=True)
+    # Missing a gain costs little, so gains get as few new draws as the verdict allows.
+    better = rises.plain_from_first_draws or rises.confirm(screen=True)
     broke = falls.flips(base_leads=True) if worse else []
-    fixed = rises.flips(base_leads=False) if better or worse else []
+    fixed = rises.flips(base_leads=False) if better else []
 
     suspected = {suspect.case.id for suspect in (*falls.suspects, *rises.suspects)}
     return Comparison(
@@ -122,97 +123,105 @@ class _Inquiry:
     ) -> None:
         self._bench = bench
         self._skills = (leader, other)
-        everyone = [_suspect(under_leader[name], under_other[name]) for name in under_leader]
-        self.suspects = [suspect for suspect in everyone if suspect.lead > 0]
-        tables = [
-            Table(sum(r.grade.hard for r in first), sum(r.grade.hard for r in second), len(first))
-            for first, second in zip(under_leader.values(), under_other.values(), strict=True)
-        ]
+        pairs = [list(zip(under_leader[n], under_other[n], strict=True)) for n in under_leader]
+        self.suspects = [suspect for each in pairs for suspect in _suspects(each)]
+        for suspect in self.suspects:
+            suspect.confirmed = bench.deterministic
+        tables = (_Suspect(each[0][0].case, None, each).table(each) for each in pairs)
         self.plain_from_first_draws = stratified_p(tables) <= FIRST_DRAWS_ALPHA
         self._remaining = self.suspects
 
     def confirm(self, screen: bool = False) -> bool:
         """The first draws chose the suspects, so only new draws count as evidence."""
         if self._bench.deterministic:
-            for suspect in self.suspects:
-                suspect.confirmed = True
             return bool(self.suspects)
         if screen:
             self._screen()
         everyone = live = self._remaining
+        found = False
         for draws, alpha in LOOKS:
             if not live:
                 break
             self._draw_up_to(live, draws, skipped=SCREENING_PAIRS * screen)
-            share = alpha if len(everyone) == 1 else alpha / 2
+            alone, together = _shares(alpha, draws, len(everyone))
             for suspect in live:
-                p = stratified_p([suspect.table(suspect.counted)])
-                suspect.confirmed = p <= share / len(everyone)
-            # Once some are let go, the rest are a biased sample, and may not be pooled.
+                suspect.confirmed = stratified_p([suspect.table(suspect.new)]) <= alone
             pooled = 1.0
+            # Once some are let go, the rest are a biased sample, and may not be pooled.
             if len(live) == len(everyone):
-                pooled = stratified_p(suspect.table(suspect.counted) for suspect in live)
-            if pooled <= share or any(suspect.confirmed for suspect in live):
-                return True
-            if pooled > _PROMISING_P:
-                live = [suspect for suspect in live if suspect.lead >= 0.5]
-        return False
+                # The checks of one case share their draws, so only one of them may count.
+                pool = [group[0] for group in _by_case(live)]
+                pooled = stratified_p(suspect.table(suspect.new) for suspect in pool)
+                pool[0].confirmed |= len(pool) == 1 and pooled <= together
+            found = found or pooled <= together or any(suspect.confirmed for suspect in live)
+            if found:
+                # The verdict is in. What is left is to keep a flaky case from being named.
+                live = [s for s in live if not s.confirmed and _CLEAR_LEAD <= s.lead < 1]
+            elif pooled > _PROMISING_P:
+                live = [suspect for suspect in live if suspect.lead >= _CLEAR_LEAD]
+        return found
 
     def flips(self, base_leads: bool) -> list[Flip]:
-        clear = [s for s in self._remaining if s.confirmed or s.lead >= 0.5]
-        flips = []
-        for suspect in clear or [s for s in self._remaining if s.lead > 0]:
-            pairs = suspect.pairs + suspect.counted
-            first, second, draws = suspect.table(pairs)
-            shows_it = max(
-                pairs, key=lambda pair: suspect.passes(pair[0]) - suspect.passes(pair[1])
-            )
-            flips.append(
-                Flip(
-                    case=suspect.case.id,
-                    checks=suspect.checks,
-                    base_passes=first if base_leads else second,
-                    head_passes=second if base_leads else first,
-                    draws=draws,
-                    confirmed=suspect.confirmed,
-                    trial=shows_it[0].draw.trial,
-                )
-            )
-        return flips
+        clear = [s for s in self._remaining if s.confirmed or s.lead >= _CLEAR_LEAD]
+        named = clear or [suspect for suspect in self._remaining if suspect.lead > 0]
+        return [_flip(group, base_leads) for group in _by_case(named)]
 
     def _screen(self) -> None:
         """Let a suspect go at its first draw that points the other way."""
         leader, other = self._skills
         for offset in range(SCREENING_PAIRS):
             for skill, should_pass in ((other, False), (leader, True)):
-                draws = [Draw(skill, s.case, len(s.pairs) + offset) for s in self._remaining]
+                draws = [Draw(skill, s.case, len(s.first) + offset) for s in self._remaining]
                 rollouts = zip(self._remaining, self._bench.run(draws), strict=True)
                 self._remaining = [s for s, rollout in rollouts if s.passes(rollout) == should_pass]
 
     def _draw_up_to(self, suspects: Sequence[_Suspect], draws: int, skipped: int) -> None:
         wanted = [
-            Draw(skill, suspect.case, len(suspect.pairs) + skipped + number)
+            Draw(skill, suspect.case, len(suspect.first) + skipped + number)
             for suspect in suspects
             for number in range(draws)
             for skill in self._skills
         ]
         rollouts = iter(self._bench.run(wanted))
         for suspect in suspects:
-            suspect.counted = [(next(rollouts), next(rollouts)) for _ in range(draws)]
+            suspect.new = [(next(rollouts), next(rollouts)) for _ in range(draws)]
 
 
-def _suspect(leading: list[Rollout], other: list[Rollout]) -> _Suspect:
-    """Follow just the checks that changed, so that one which always fails hides nothing."""
-    checks = [
-        check
-        for check in leading[0].grade.parts
-        if sum(_passes(r, [check]) for r in leading) > sum(_passes(r, [check]) for r in other)
-    ]
-    return _Suspect(leading[0].case, checks, list(zip(leading, other, strict=True)))
+def _suspects(pairs: list[_Pair]) -> list[_Suspect]:
+    """Each check is followed apart, so that one which is flaky or always fails hides nothing."""
+    failed = [name for _, other in pairs for name, ok in other.grade.parts.items() if not ok]
+    candidates = (
+        _Suspect(pairs[0][0].case, name, pairs) for name in (None, *dict.fromkeys(failed))
+    )
+    return [suspect for suspect in candidates if suspect.lead > 0]
 
 
-def _passes(rollout: Rollout, checks: Sequence[str]) -> bool:
-    grade = rollout.grade
-    if not checks:
-        return bool(grade.hard)
-    return all(grade.parts.get(check, grade.hard) for check in checks)
+def _shares(alpha: float, draws: int, suspects: int) -> tuple[float, float]:
+    """A look's error rate, parted into that of each suspect alone and that of all together."""
+    alone = alpha if suspects == 1 else alpha / 2 / suspects
+    if alone < 1 / math.comb(2 * draws, draws):  # No suspect could reach it in so few draws.
+        return 0, alpha
+    return alone, alpha - alone * suspects
+
+
+def _by_case(suspects: Iterable[_Suspect]) -> list[list[_Suspect]]:
+    groups: dict[str, list[_Suspect]] = {}
+    for suspect in suspects:
+        groups.setdefault(suspect.case.id, []).append(suspect)
+    return list(groups.values())
+
+
+def _flip(suspects: list[_Suspect], base_leads: bool) -> Flip:
+    clearest = max(suspects, key=lambda suspect: suspect.lead)
+    pairs = clearest.first + clearest.new
+    leader, other, draws = clearest.table(pairs)
+    shows_it = max(pairs, key=lambda pair: clearest.passes(pair[0]) - clearest.passes(pair[1]))
+    return Flip(
+        case=clearest.case.id,
+        checks=[suspect.check for suspect in suspects if suspect.check is not None],
+        base_passes=leader if base_leads else other,
+        head_passes=other if base_leads else leader,
+        draws=draws,
+        confirmed=any(suspect.confirmed for suspect in suspects),
+        trial=shows_it[0].draw.trial,
+    )

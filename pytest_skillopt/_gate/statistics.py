@@ -49,6 +49,8 @@ def stratified_p(tables: Iterable[Table]) -> float:
     for first, second, draws in tables:
         passes = first + second
         least, most = max(0, passes - draws), min(passes, draws)
+        if least == most:
+            continue
         ways = math.comb(2 * draws, passes)
         summed = [0.0] * (len(chances) + most - least)
         for extra, share in enumerate(range(least, most + 1)):
