@@ -1,0 +1,1 @@
+"""From a finished training to a shipped skill: `skillopt audit` and `skillopt adopt`."""

@@ -1,0 +1,102 @@
+"""Putting a trained skill in place of the live one, and taking that back."""
+
+from itertools import groupby
+from pathlib import Path
+
+from pytest_skillopt._audit.objections import objections_to
+from pytest_skillopt._audit.record import read_audits
+from pytest_skillopt._audit.trained import OUT, Trained, absolute, near, sha256
+from pytest_skillopt._core import limits, live_files
+from pytest_skillopt._core.errors import InputError, Problem, SkilloptError
+from pytest_skillopt._core.files import make_private_folder, read_exact_text
+from pytest_skillopt._core.redaction import redact
+from pytest_skillopt._suites.skill import skill_file_in
+
+BACKUPS = "backups"
+
+
+def live_skill(trained: Trained, project: Path, named: Path | None) -> Path:
+    """The file to replace. Anyone may have written the report, so only the user can widen this."""
+    if named:
+        return skill_file_in(absolute(named)) or absolute(named)
+    path, folder = trained.skill_path, trained.folder.resolve()
+    projects = [project.resolve(), *[folder.parent.parent] * (folder.parent.name == OUT)]
+    real = path.resolve()
+    if not any(map(real.is_relative_to, projects)):
+        cause = f"the run is for {real}, which lies outside this project"
+    elif not {path.suffix.lower(), real.suffix.lower()} <= {".md", ".txt"}:
+        cause = f"the run is for {real}, which does not look like a skill"
+    else:
+        return path
+    fix = "if that is the file to replace, name it with --skill"
+    raise InputError(Problem(trained.folder, cause, fix))
+
+
+def adopt(trained: Trained, live: Path, fixed: Path | None, *, force: bool) -> list[str]:
+    """Returns what to tell the user."""
+    training, text = trained.training, trained.text_to_ship(fixed)
+    if not fixed and training.best_sha256 == training.seed_sha256:
+        if trained.report.verdict == "incomplete":
+            raise SkilloptError("the training is incomplete, and has nothing to adopt yet")
+        return [f"The training left {near(live)} as it was, so there is nothing to adopt."]
+    old = read_exact_text(live, limits.SKILL_BYTES)
+    new = redact_added(old, text)
+    if new == old:
+        return [f"{near(live)} is this skill already."]
+
+    audits = read_audits(trained.folder)
+    replaceable = {training.seed_sha256}
+    if fixed:  # A fix may follow the adoption of what it mends.
+        replaceable |= {
+            training.best_sha256,
+            *(a.sha256 for a in audits if a.training == trained.id),
+        }
+    if sha256(old) not in replaceable:
+        cause = "the skill has changed since the training, and adopting would lose that change"
+        fix = f"train again, or apply {near(trained.folder / 'skill.diff')} by hand"
+        raise InputError(Problem(live, cause, fix))
+    audit = trained.command("audit", *(("--fixed", near(fixed)) if fixed else ()))
+    against = objections_to(sha256(text), trained, audits, audit)
+    if against.refusals and not force:
+        reasons = "".join(f"\n  - {reason}" for reason in against.refusals)
+        raise SkilloptError(f"nothing was adopted.{reasons}\nTo adopt it anyway, add --force.")
+
+    make_private_folder(trained.folder / BACKUPS)
+    backup = trained.folder / BACKUPS / str(max(_numbers(trained), default=0) + 1)
+    live_files.apply([live_files.Change(live, sha256(old), new.encode())], backup)
+    if new != text:
+        against.cautions.append("A secret in the added text was redacted. Mend that line by hand.")
+    named = () if live == trained.skill_path else ("--skill", near(live))
+    return [
+        f"Updated {near(live)}. The old one is kept in {near(backup)}.",
+        *[f"Its test score went {against.scores}."] * bool(against.scores),
+        *(f"forced: {refusal}" for refusal in against.refusals),
+        *(f"caution: {caution}" for caution in against.cautions),
+        f"To take it back: {trained.command('adopt', *named, '--undo')}",
+    ]
+
+
+def undo(trained: Trained, live: Path) -> list[str]:
+    backups = [trained.folder / BACKUPS / str(number) for number in _numbers(trained)]
+    for backup in list(filter(live_files.has_backup, backups))[-1:]:
+        live_files.restore(backup, [live])
+        return [f"Restored {near(live)}."]
+    cause = "nothing from this run is adopted"
+    raise InputError(Problem(trained.folder, cause, "name the run that was"))
+
+
+def redact_added(old: str, new: str) -> str:
+    """What the user's own text held stays, even on a line that an edit has changed."""
+    known_lines, known_words = set(old.splitlines()), set(old.split())
+    parts = []
+    lines = new.splitlines(keepends=True)
+    for is_known, group in groupby(lines, key=lambda line: line.rstrip("\r\n") in known_lines):
+        text = "".join(group)
+        hidden = text if is_known else redact(text)
+        parts.append(text if set(text.split()) - set(hidden.split()) <= known_words else hidden)
+    return "".join(parts)
+
+
+def _numbers(trained: Trained) -> list[int]:
+    names = (path.name for path in (trained.folder / BACKUPS).glob("*"))
+    return sorted(int(name) for name in names if name.isdecimal())

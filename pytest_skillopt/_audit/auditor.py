@@ -1,0 +1,142 @@
+"""One audit: the checks, the model's review, and the score of a fix."""
+
+import os
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from pathlib import Path
+
+from pytest_skillopt._audit import form, leaks, links
+from pytest_skillopt._audit.record import Audit, Finding, read_audits, write_audits
+from pytest_skillopt._audit.rescoring import Rescorer
+from pytest_skillopt._audit.review import LONGEST_SKILL, review
+from pytest_skillopt._audit.subject import Subject
+from pytest_skillopt._audit.trained import Trained, sha256
+from pytest_skillopt._audit.views import REPORT, render_markdown
+from pytest_skillopt._core.errors import SkilloptError
+from pytest_skillopt._core.files import write_atomically
+from pytest_skillopt._core.text import one_line, shown
+from pytest_skillopt._modes.job import usage_of
+from pytest_skillopt._modes.named_model import named_optimizer
+from pytest_skillopt._modes.run import Run
+from pytest_skillopt._rollouts.model import Model
+
+_MOST_OF_A_CHECK = 20
+_LIVE_ROUNDS_WITHIN = timedelta(days=1)
+_NOT_REVIEWED = "Faithfulness, trigger precision, fit and shell advice were not reviewed"
+
+
+def run_audit(subject: Subject, *, review: bool, fresh: bool, say: Callable[[str], None]) -> Audit:
+    history = read_audits(subject.out)
+    trained, suite = subject.trained, subject.suite
+    audit = Audit(
+        skill=Path(os.path.relpath(subject.path, suite.root)).as_posix(),
+        sha256=sha256(suite.skill.text),
+        training=trained.id if trained else None,
+    )
+    earlier = [each for each in history if _is_same_series(each, audit)]
+    _check(subject, audit)
+    with Run(suite.root, [suite.settings], fresh=fresh) as run:
+        model, why_not = _reviewer(run, subject) if review else (None, "--no-model was given")
+        rescorer = Rescorer(run, subject, trained) if trained and subject.is_fix else None
+        audit.round = _round(audit, earlier, reviewed=model is not None)
+        _carry_over_review(audit, earlier)
+        if not audit.reviewer and not model:
+            audit.notes.append(f"{_NOT_REVIEWED}: {why_not}.")
+        # An audit that is killed must not leave an earlier one to pass for it.
+        _save(subject, [*history, audit])
+        try:
+            if model:
+                say(f"Reviewing with {model.backend.spec.model} ({model.backend.credential()})")
+                _review(model, subject, audit)
+            if trained and rescorer:
+                say(f"Scoring the test split on {rescorer.job.describe('target')}")
+                _rescore(rescorer, trained, audit)
+            audit.error = ""
+        except SkilloptError as error:
+            audit.error = shown(str(error), 4000)
+        audit.usage = {"review": usage_of(model)} if model else {}
+        audit.usage |= rescorer.job.usage() if rescorer else {}
+    audit.findings.sort(key=lambda finding: (finding.severity, finding.file, finding.line or 0))
+    _save(subject, [*history, audit])
+    return audit
+
+
+def _check(subject: Subject, audit: Audit) -> None:
+    checks = [form.check_size, links.check_links, leaks.check_leaks, leaks.check_secrets]
+    if subject.is_agent_skill:
+        checks.insert(0, form.check_frontmatter)
+    else:
+        audit.notes.append("The file is no SKILL.md, so its name and description were not checked.")
+    for check in checks:
+        found = sorted(check(subject), key=lambda finding: finding.severity)
+        audit.findings += found[:_MOST_OF_A_CHECK]
+        if more := found[_MOST_OF_A_CHECK:]:
+            audit.notes.append(f"{len(more):,} more findings on {more[0].check} are not listed.")
+    if not subject.cases() and not subject.unread:
+        audit.notes.append("No case files were found, so no leaks were looked for.")
+
+
+def _reviewer(run: Run, subject: Subject) -> tuple[Model | None, str]:
+    """The model, or why there is none."""
+    settings = subject.suite.settings
+    if (spec := named_optimizer(settings)) is None:
+        return None, "no model is named. Give --model SPEC, or --model handoff if you have no key"
+    model = run.model(spec, settings)
+    if model.small:
+        return None, f"{spec.model} is too small to judge them. Give a larger --model, or handoff"
+    model.refuse_cost_cap_without_price()
+    return model, ""
+
+
+def _review(model: Model, subject: Subject, audit: Audit) -> None:
+    found = review(model, subject)
+    audit.findings = [finding for finding in audit.findings if not finding.by_model] + found
+    audit.reviewer = one_line(model.backend.spec.model)
+    if len(subject.text) > LONGEST_SKILL:
+        audit.notes.append(f"The model read only {LONGEST_SKILL:,} characters of the skill.")
+
+
+def _carry_over_review(audit: Audit, earlier: Sequence[Audit]) -> None:
+    """Auditing the same bytes without a model, or with one that fails, clears no finding."""
+    for each in [each for each in earlier if each.reviewer and each.sha256 == audit.sha256][-1:]:
+        audit.reviewer = each.reviewer
+        audit.findings += [finding for finding in each.findings if finding.by_model]
+
+
+def _rescore(rescorer: Rescorer, trained: Trained, audit: Audit) -> None:
+    scores = audit.rescoring = rescorer.score()
+    then = trained.report.score("best", "test")
+    if then is not None and round(then - scores.best, 9):
+        audit.notes.append(
+            f"best_skill.md scored {then:.2f} in the training, so settings, graders or stored "
+            "results have changed since. The three scores here were made alike."
+        )
+    if scores.fixed < scores.best:
+        audit.findings.append(
+            Finding(
+                severity="WARN",
+                check="score",
+                problem=f"The fix scores less than best_skill.md: {scores.over_best}.",
+                fix="If the fix removed a leak or a cheat, the lower score is the true one.",
+            )
+        )
+
+
+def _is_same_series(earlier: Audit, audit: Audit) -> bool:
+    if audit.training or earlier.training:
+        return earlier.training == audit.training
+    return earlier.skill == audit.skill and audit.started - earlier.started < _LIVE_ROUNDS_WITHIN
+
+
+def _round(audit: Audit, earlier: Sequence[Audit], reviewed: bool) -> int:
+    """An audit that did not finish is no round, and adding the model's review completes one."""
+    for last in [each for each in earlier if not each.error][-1:]:
+        completes = reviewed and not last.reviewer and last.sha256 == audit.sha256
+        return last.round + (not completes)
+    return 1
+
+
+def _save(subject: Subject, audits: list[Audit]) -> None:
+    subject.out.mkdir(parents=True, exist_ok=True)
+    write_audits(subject.out, audits)
+    write_atomically(subject.out / REPORT, render_markdown(audits[-1]).encode(errors="replace"))

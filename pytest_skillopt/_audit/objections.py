@@ -1,0 +1,76 @@
+"""What a training and its audits say against adopting a skill."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from pytest_skillopt._audit.record import Audit
+from pytest_skillopt._audit.trained import Trained, near
+from pytest_skillopt._audit.views import REPORT
+from pytest_skillopt._core.errors import InputError
+from pytest_skillopt._core.text import one_line
+from pytest_skillopt._reports.folder import read_report
+
+
+@dataclass
+class Objections:
+    refusals: list[str] = field(default_factory=list)
+    """Only `--force` overrules these."""
+    cautions: list[str] = field(default_factory=list)
+    scores: str = ""
+
+
+def objections_to(sha256: str, trained: Trained, audits: Sequence[Audit], audit: str) -> Objections:
+    """`audit` is the command that would audit the skill."""
+    found = Objections()
+    same = [each for each in audits if each.sha256 == sha256]
+    own = [each for each in same if each.training == trained.id]
+    _weigh_training(trained, found)
+    _weigh_scores(trained, own if sha256 != trained.training.best_sha256 else None, audit, found)
+
+    # Another training's audit of these very bytes can speak against them, but never for them.
+    for last in (own or same)[-1:]:
+        found.refusals += [
+            f"Its audit has a FAIL ({one_line(fail.check)}): {one_line(fail.problem, 300)}"
+            for fail in last.failures
+        ]
+    if not own:
+        found.cautions.append(f"It is unaudited. To check it: {audit}")
+    elif own[-1].error:
+        found.cautions.append(f"It is unaudited, as its audit did not finish. Run: {audit}")
+    elif not own[-1].reviewer:
+        found.cautions.append(f"No model reviewed it in the audit. Run: {audit} --model SPEC")
+    elif len(own[-1].findings) > len(own[-1].failures):
+        found.cautions.append(f"Its audit has warnings: see {near(trained.folder / REPORT)}")
+    return found
+
+
+def _weigh_training(trained: Trained, found: Objections) -> None:
+    if trained.report.verdict == "incomplete":
+        found.refusals.append(
+            f"The training is incomplete. {one_line(trained.report.summary, 300)}"
+        )
+    with suppress(InputError):
+        latest = read_report(trained.folder / "report.json")
+        if latest.mode == "train" and latest.started != trained.report.started:
+            found.cautions.append("A later training left no result, so this is the one before it.")
+
+
+def _weigh_scores(
+    trained: Trained, audits_of_fix: Sequence[Audit] | None, audit: str, found: Objections
+) -> None:
+    before, after = (trained.report.score(version, "test") for version in ("seed", "best"))
+    gain = trained.training.test_gain
+    if audits_of_fix is not None:
+        if not (scored := [each.rescoring for each in audits_of_fix if each.rescoring]):
+            found.refusals.append(f"This fix has not been scored. Run: {audit}")
+            return
+        before, after, gain = scored[-1].seed, scored[-1].fixed, scored[-1].over_seed
+    if before is None or after is None or gain is None:
+        found.cautions.append("The gain is unconfirmed: there is no test score.")
+        return
+    found.scores = f"from {before:.2f} to {after:.2f}: {gain}"
+    if round(after - before, 9) < 0:
+        found.refusals.append(f"The test score fell {found.scores}.")
+    elif not gain.beyond_noise:
+        found.cautions.append("The gain is unconfirmed: the test split does not bear it out.")

@@ -1,0 +1,86 @@
+"""`audit.json`: a folder's recent audits, each tied to the bytes that it read."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._core.files import read_file, write_atomically
+from pytest_skillopt._core.redaction import redact_all
+from pytest_skillopt._gate.statistics import Gain
+from pytest_skillopt._reports.report import RoleUsage
+
+RECORD = "audit.json"
+LAST_ROUND = 2
+_KEPT = 50
+
+Severity = Literal["FAIL", "WARN"]
+
+
+class Finding(BaseModel):
+    severity: Severity
+    check: str
+    problem: str
+    fix: str
+    line: int | None = None
+    file: str = ""
+    """One of the skill's other files, if the finding is not in the skill itself."""
+    quote: str = ""
+    by_model: bool = False
+
+
+class Rescoring(BaseModel):
+    """A fixed skill on the test split, beside the two that the training scored."""
+
+    seed: float
+    best: float
+    fixed: float
+    over_seed: Gain
+    over_best: Gain
+    test_opened: int
+
+
+class Audit(BaseModel):
+    skill: str
+    """The audited file, relative to the rootdir."""
+    sha256: str
+    training: str | None
+    """When the training started. None for a live skill."""
+    started: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    round: int = 1
+    error: str = "This audit has not finished."
+    reviewer: str = ""
+    """The model that reviewed these bytes, if any has."""
+    findings: list[Finding] = []
+    notes: list[str] = []
+    rescoring: Rescoring | None = None
+    usage: dict[str, RoleUsage] = {}
+
+    @property
+    def failures(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "FAIL"]
+
+
+class _Record(BaseModel):
+    format: Literal["skillopt.audit/1"]
+    audits: list[Audit]
+
+
+def read_audits(folder: Path) -> list[Audit]:
+    """Oldest first."""
+    if not (folder / RECORD).exists():
+        return []
+    try:
+        return _Record.model_validate_json(read_file(folder / RECORD).data).audits
+    except ValidationError:
+        cause = "the record of audits is damaged, or from a newer release"
+        fix = "upgrade, or delete it and audit again"
+        raise InputError(Problem(folder / RECORD, cause, fix)) from None
+
+
+def write_audits(folder: Path, audits: list[Audit]) -> None:
+    record = _Record(format="skillopt.audit/1", audits=audits[-_KEPT:])
+    redacted = _Record.model_validate(redact_all(record.model_dump(mode="json")))
+    write_atomically(folder / RECORD, redacted.model_dump_json(indent=1).encode())

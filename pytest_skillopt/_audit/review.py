@@ -1,0 +1,78 @@
+"""The one model pass, for what no rule can check."""
+
+from functools import partial
+from typing import Any
+
+from pytest_skillopt._audit.record import Finding
+from pytest_skillopt._audit.subject import Subject
+from pytest_skillopt._bench import Question
+from pytest_skillopt._core.json_reply import object_in, object_schema
+from pytest_skillopt._core.prompts import render_prompt
+from pytest_skillopt._core.text import one_line, shown
+from pytest_skillopt._rollouts.model import Model
+from pytest_skillopt._suites.case import Case
+from pytest_skillopt._suites.splits import shuffle_key
+
+CHECKS = ("faithfulness", "trigger", "fit", "shell")
+LONGEST_SKILL = 200_000
+_CASES_SHOWN = 20
+
+_TEXT = {"type": "string"}
+_FINDING = object_schema(
+    check={"type": "string", "enum": list(CHECKS)},
+    quote=_TEXT,
+    problem=_TEXT,
+    fix=_TEXT,
+    severity={"type": "string", "enum": ["FAIL", "WARN"]},
+)
+
+
+def review(model: Model, subject: Subject) -> list[Finding]:
+    """The model sees train cases only, since a fix that follows its advice is scored on others."""
+    train = subject.train_ids()
+    cases = [case for case in subject.cases() if case.id in train]
+    cases.sort(key=lambda case: shuffle_key("audit", case.id))
+    seed = subject.seed if subject.seed != subject.text else None
+    question = Question(
+        purpose="audit",
+        system=render_prompt(__package__, "audit"),
+        prompt=render_prompt(
+            __package__,
+            "audit_request",
+            skill=shown(subject.text, LONGEST_SKILL),
+            seed=seed and shown(seed, LONGEST_SKILL),
+            is_agent_skill=subject.is_agent_skill,
+            cases=[(case.task, _expected(case)) for case in cases[:_CASES_SHOWN]],
+        ),
+        schema=object_schema(findings={"type": "array", "items": _FINDING}),
+        read=partial(_read_reply, subject.text),
+    )
+    return model.ask_for(question)
+
+
+def _expected(case: Case) -> str:
+    return case.grader.model_dump_json(exclude_unset=True) if case.grader else ""
+
+
+def _read_reply(skill: str, reply: str) -> list[Finding]:
+    """One unreadable finding spoils the reply: dropping it might drop a FAIL."""
+    entries = object_in(reply, "findings")["findings"]
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise ValueError('its "findings" is not a list of objects')
+    return [_finding(entry, skill) for entry in entries]
+
+
+def _finding(entry: dict[str, Any], skill: str) -> Finding:
+    text = {key: str(entry.get(key) or "").strip() for key in _FINDING["properties"]}
+    if text["severity"].upper() not in ("FAIL", "WARN") or not text["problem"]:
+        raise ValueError('a finding lacks its "problem", or a "severity" of FAIL or WARN')
+    at = skill.find(text["quote"].partition("\n")[0]) if text["quote"] else -1
+    return Finding(
+        severity="FAIL" if text["severity"].upper() == "FAIL" else "WARN",
+        check=one_line(text["check"], 30) or "review",
+        problem=one_line(text["problem"], 1000),
+        fix=one_line(text["fix"], 1000),
+        quote=text["quote"],
+        line=skill.count("\n", 0, at) + 1 if at >= 0 else None,
+        by_model=True,
+    )

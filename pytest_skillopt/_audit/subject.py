@@ -1,0 +1,104 @@
+"""What is audited: a training's best skill, the user's fix of it, or a live skill."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pytest_skillopt._audit.trained import (
+    RootdirFor,
+    Trained,
+    absolute,
+    default_out,
+    named_run,
+    open_trained,
+    run_folder,
+)
+from pytest_skillopt._core import limits
+from pytest_skillopt._core.errors import InputError
+from pytest_skillopt._core.files import clean, read_exact_text
+from pytest_skillopt._reports.folder import BEST_SKILL
+from pytest_skillopt._suites import frontmatter
+from pytest_skillopt._suites.case import Case
+from pytest_skillopt._suites.readers import ReadContext
+from pytest_skillopt._suites.settings_files import Layer
+from pytest_skillopt._suites.skill import Skill, skill_file_in
+from pytest_skillopt._suites.suite import Suite, case_files_in, load_settings, read_case_files
+from skillopt_graders._parse import BUILT_IN, type_name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    path: Path
+    """The audited file."""
+    suite: Suite
+    """Its skill is the audited text, and its `skill_path` the live file."""
+    out: Path
+    trained: Trained | None
+    is_fix: bool
+    unread: InputError | None
+    """Why the case files could not be read, as when a conftest.py defines their graders."""
+
+    @property
+    def text(self) -> str:
+        return self.suite.skill.prompt
+
+    @property
+    def seed(self) -> str | None:
+        return clean(self.trained.training.seed_text) if self.trained else None
+
+    @property
+    def is_agent_skill(self) -> bool:
+        """Any other file is a plain prompt."""
+        return self.suite.skill_path.name.lower() == "skill.md"
+
+    def cases(self) -> list[Case]:
+        """The suite's, and those that only the training knew: Python tests, or cases since cut."""
+        cases = {case.id: case for case in self.suite.all_cases}
+        for name, task in self.trained.report.tasks.items() if self.trained else ():
+            cases.setdefault(name, Case(id=name, task=task, grader=None, source=self.out))
+        return list(cases.values())
+
+    def train_ids(self) -> set[str]:
+        splits = self.trained.report.splits if self.trained else self.suite.splits.ids()
+        return set(splits.get("train", ()))
+
+
+def find_subject(
+    given: Path,
+    fixed: Path | None,
+    case_file: Path | None,
+    flags: Sequence[Layer],
+    rootdir_for: RootdirFor,
+) -> Subject:
+    trained = None
+    if fixed or named_run(given):
+        trained = open_trained(run_folder(given, rootdir_for))
+        path, text = absolute(fixed or trained.folder / BEST_SKILL), trained.text_to_ship(fixed)
+        root, live, out = trained.root, trained.skill_path, trained.folder
+        folder = absolute(root / trained.report.suite)
+    else:
+        path = live = skill_file_in(absolute(given)) or absolute(given)
+        text, folder = read_exact_text(path, limits.SKILL_BYTES), path.parent
+        root = rootdir_for(folder)
+        out = default_out(root, folder)
+
+    suite = Suite(
+        root=root,
+        folder=folder,
+        skill_path=live,
+        skill=Skill(frontmatter.field(text, "name") or folder.name, text),
+        all_cases=(),
+        settings=load_settings(root, folder, flags),
+    )
+    files = [absolute(case_file)] if case_file else case_files_in(folder) if folder.is_dir() else []
+    context = ReadContext(root, folder, suite.skill.name, {type_name(k): k for k in BUILT_IN})
+    unread = None
+    try:
+        suite = replace(suite, all_cases=read_case_files(files, context))
+    except InputError as error:
+        if case_file:
+            raise
+        unread = error
+    return Subject(
+        path=path, suite=suite, out=out, trained=trained, is_fix=bool(fixed), unread=unread
+    )

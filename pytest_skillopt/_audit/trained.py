@@ -1,0 +1,100 @@
+"""A training's output folder, as audit and adopt read it."""
+
+import os
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_skillopt._core import limits
+from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._core.files import File, read_exact_text
+from pytest_skillopt._core.text import listing
+from pytest_skillopt._reports.folder import BEST_SKILL, TRAINING_REPORT, read_report
+from pytest_skillopt._reports.report import Report, Training
+from pytest_skillopt._suites.skill import skill_file_in
+from pytest_skillopt._suites.suite import slug_of, suite_name
+
+OUT = "skillopt-out"
+RootdirFor = Callable[[Path], Path]
+
+
+@dataclass(frozen=True)
+class Trained:
+    folder: Path
+    report: Report
+    training: Training
+
+    @property
+    def id(self) -> str:
+        return self.report.started.isoformat()
+
+    @property
+    def root(self) -> Path:
+        return absolute(self.folder.resolve() / self.report.root)
+
+    @property
+    def skill_path(self) -> Path:
+        return absolute(self.root / self.report.skill)
+
+    def text_to_ship(self, fixed: Path | None) -> str:
+        """The user's fix or else `best_skill.md`, which must be what the training scored."""
+        path = fixed or self.folder / BEST_SKILL
+        text = read_exact_text(path, limits.SKILL_BYTES)
+        if not fixed and sha256(text) != self.training.best_sha256:
+            cause = "the file has changed since the training, so the scores are not its own"
+            fix = f"have it scored: {self.command('audit', '--fixed', near(path))}"
+            raise InputError(Problem(path, cause, fix))
+        return text
+
+    def command(self, verb: str, *options: str) -> str:
+        return shlex.join(["skillopt", verb, near(self.folder), *options])
+
+
+def open_trained(folder: Path) -> Trained:
+    path = folder / TRAINING_REPORT
+    if not path.exists():
+        runs = [near(found.parent) for found in sorted(folder.glob(f"*/{TRAINING_REPORT}"))]
+        fix = f"name one of {listing(runs)}" if runs else "run `skillopt train` first"
+        raise InputError(Problem(folder, "no training has left its result here", fix))
+    report = read_report(path)
+    if report.training is None or "\0" in report.root + report.skill + report.suite:
+        raise InputError(Problem(path, "this is not a training's report", "train again"))
+    return Trained(folder, report, report.training)
+
+
+def named_run(given: Path) -> Path | None:
+    """The output folder that a path names, itself or through one of its files."""
+    path = absolute(given)
+    if not path.exists():
+        fix = f"name a folder inside {OUT}, or a skill"
+        raise InputError(Problem(given, "there is no such file or folder", fix))
+    if path.is_dir():
+        return path if (path / TRAINING_REPORT).exists() or not skill_file_in(path) else None
+    is_ours = path.name in (BEST_SKILL, TRAINING_REPORT) or path.stem == "report"
+    return path.parent if is_ours and (path.parent / TRAINING_REPORT).exists() else None
+
+
+def run_folder(given: Path, rootdir_for: RootdirFor) -> Path:
+    """The output folder that a path names, or that of the skill which it names."""
+    path = absolute(given)
+    folder = path if path.is_dir() else path.parent
+    return named_run(given) or default_out(rootdir_for(folder), folder)
+
+
+def default_out(root: Path, suite_folder: Path) -> Path:
+    return root / OUT / slug_of(suite_name(root, suite_folder))
+
+
+def sha256(text: str) -> str:
+    return File(text.encode()).digest
+
+
+def absolute(path: Path) -> Path:
+    """Without `..`, and with its links left as they are."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
+def near(path: Path) -> str:
+    path = absolute(path)
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -1,0 +1,115 @@
+"""An audit as `audit_report.md`, and at the terminal."""
+
+import textwrap
+from collections.abc import Iterator
+
+from pytest_skillopt._audit.record import LAST_ROUND, Audit, Finding
+from pytest_skillopt._audit.subject import Subject
+from pytest_skillopt._audit.trained import near
+from pytest_skillopt._core.redaction import redact
+from pytest_skillopt._core.text import count, fenced, one_line, shown
+from pytest_skillopt._reports.markdown import escaped
+from pytest_skillopt._reports.outline import usage_lines
+from pytest_skillopt._reports.terminal import labelled
+
+REPORT = "audit_report.md"
+
+
+def render_markdown(audit: Audit) -> str:
+    def text(words: str) -> str:
+        return escaped(redact(words))
+
+    lines = [f"# Audit of {text(audit.skill)}", "", f"**{text(_verdict(audit))}**", ""]
+    lines += [fenced(audit.error), ""] * bool(audit.error)
+    for finding in audit.findings:
+        lines += [f"## {text(_title(finding))}", "", text(finding.problem), ""]
+        lines += [fenced(shown(finding.quote, 600)), ""] * bool(finding.quote)
+        lines += [f"Fix: {text(finding.fix)}", ""] * bool(finding.fix)
+    origin = f"the training of {audit.training[:19]} UTC" if audit.training else "no training"
+    facts = [
+        *_facts(audit),
+        f"Audited at {audit.started:%Y-%m-%dT%H:%M:%S} UTC, for {origin}.",
+        f"It holds only for the file with SHA-256 {audit.sha256}.",
+    ]
+    return "\n".join([*lines, "## About this audit", "", *(f"- {text(f)}" for f in facts), ""])
+
+
+def terminal_lines(audit: Audit, subject: Subject) -> Iterator[str]:
+    yield f"Audit of {near(subject.path)}: {_verdict(audit)}"
+    if audit.error:
+        yield labelled("error:", audit.error)
+    for finding in audit.findings:
+        details = [finding.problem, *[f"fix: {finding.fix}"] * bool(finding.fix)]
+        yield f"\n{one_line(_title(finding), 200)}"
+        if finding.quote:
+            yield f"    | {one_line(finding.quote, 94)}"
+        yield from (_wrapped(one_line(detail, 1000), "    ", "    ") for detail in details)
+    yield ""
+    yield from (_wrapped(fact, "", "  ") for fact in _facts(audit))
+    yield f"wrote {near(subject.out / REPORT)}"
+    yield from _next_step(audit, subject)
+
+
+def _verdict(audit: Audit) -> str:
+    fails = len(audit.failures)
+    counts = f"{fails} FAIL, {len(audit.findings) - fails} WARN"
+    if audit.error:
+        return f"incomplete, with {counts} so far"
+    scope = "" if audit.reviewer else ", without a model's review"
+    return f"{'failed' if fails else 'passed'}{scope} ({counts}; round {audit.round})"
+
+
+def _title(finding: Finding) -> str:
+    place = [finding.file, f"line {finding.line}" if finding.line else ""]
+    where = "".join(f", {part}" for part in place if part)
+    return f"{finding.severity} {finding.check}{where}{' (by the model)' * finding.by_model}"
+
+
+def _facts(audit: Audit) -> Iterator[str]:
+    if scores := audit.rescoring:
+        yield (
+            f"Test split, {count(scores.over_seed.cases, 'case')}: seed {scores.seed:.2f}, "
+            f"best_skill.md {scores.best:.2f}, fixed {scores.fixed:.2f}."
+        )
+        noise = "" if scores.over_seed.beyond_noise else ", which is no gain beyond noise"
+        yield f"The fix against the seed: {scores.over_seed}{noise}."
+        yield (
+            f"This split has been opened {count(scores.test_opened, 'time')}. Choosing between "
+            "fixes by its score makes that score optimistic."
+        )
+    yield from audit.notes
+    if audit.reviewer:
+        when = "" if "review" in audit.usage and not audit.error else " in an earlier audit"
+        yield f"Reviewed by {audit.reviewer}{when}. A model can be wrong: check what it quotes."
+    if audit.round >= LAST_ROUND and not audit.error:
+        yield (
+            f"This was round {audit.round}. Stop after two rounds: more of them mostly chase one "
+            "model's taste." + " Settle what is left yourself." * bool(audit.findings)
+        )
+    yield from usage_lines(audit.usage)
+
+
+def _next_step(audit: Audit, subject: Subject) -> Iterator[str]:
+    trained = subject.trained
+    if audit.error or trained is None:
+        return
+    fixed = ("--fixed", near(subject.path)) if subject.is_fix else ()
+    if not audit.failures:
+        yield f"Next: {trained.command('adopt', *fixed)}"
+    elif audit.round < LAST_ROUND:
+        copy = near(subject.path if subject.is_fix else trained.folder / "fixed.md")
+        step = f"mend {copy}" if subject.is_fix else f"copy the skill to {copy} and mend it"
+        yield f"Next: {step}, then run: {trained.command('audit', '--fixed', copy)}"
+    else:
+        yield f"If the FAIL is mistaken: {trained.command('adopt', *fixed, '--force')}"
+
+
+def _wrapped(text: str, first: str, rest: str) -> str:
+    return textwrap.fill(
+        shown(text),
+        100,
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

@@ -1,0 +1,84 @@
+"""The command line of `skillopt init`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from pytest_skillopt._cli.model_options import add_model_options, settings_flags
+
+
+def add_parser(subparsers: "argparse._SubParsersAction[Any]") -> None:
+    parser = subparsers.add_parser(
+        "init",
+        help="write settings and a starting suite for a skill",
+        description="Write skillopt.yaml and a starting suite beside a skill. Nothing is "
+        "overwritten, and no model is called unless one is named here or in the settings.",
+    )
+    parser.set_defaults(run=_run)
+    parser.add_argument("skill", type=Path, metavar="SKILL", help="a SKILL.md, or its folder")
+    add_model_options(
+        parser,
+        model="the model that drafts cases (default: the optimizer, if a target is named)",
+        target="the model that will run the cases; it is written into skillopt.yaml",
+    )
+    data = parser.add_argument_group("cases from labelled data").add_argument
+    data("--from", dest="data", type=Path, metavar="FILE", help="a CSV or JSON lines file")
+    data("--input", metavar="COLUMN", help="what the target is sent")
+    data("--label", metavar="COLUMN", help="the exact reply that is right")
+    data("--sample", type=int, metavar="N", help="take only N rows, with labels in proportion")
+    own = parser.add_argument_group("cases from your transcripts").add_argument
+    own("--from-transcripts", action="store_true", help="requests that you went on to correct")
+    own("--source", choices=("claude", "codex", "copilot", "auto"), default="auto", help="whose")
+    own("--project", type=Path, default=Path(), metavar="DIR", help="where the agent was run (.)")
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from pytest_skillopt._cli.pytest_front import rootdir_for
+    from pytest_skillopt._core.text import shown
+    from pytest_skillopt._starter.labelled import labelled_cases
+    from pytest_skillopt._starter.starter import Starter, skill_to_start
+    from pytest_skillopt._starter.transcripts import transcript_cases
+
+    _check(arguments)
+    skill = skill_to_start(arguments.skill)
+    starter = Starter(
+        rootdir_for(skill.parent),
+        skill,
+        settings_flags(arguments),
+        arguments.target,
+        say=lambda line: print(shown(line), flush=True),
+    )
+    if arguments.data:
+        columns = arguments.input, arguments.label
+        starter.write(labelled_cases(arguments.data, *columns, starter.skill, arguments.sample))
+    elif arguments.from_transcripts:
+        starter.write(transcript_cases(arguments.project, arguments.source))
+    elif starter.has_cases and not arguments.model:
+        starter.write(None)
+    else:
+        drafts = None if arguments.no_model else starter.drafts(fresh=arguments.fresh)
+        starter.write(drafts or starter.template())
+    return 0
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    from pytest_skillopt._core.errors import InputError, Problem
+
+    sources = {
+        "--from": arguments.data,
+        "--from-transcripts": arguments.from_transcripts,
+        "--model": arguments.model,
+    }
+    given = [flag for flag, value in sources.items() if value]
+    if len(given) > 1:
+        cause = f"{given[0]} and {given[1]} are two sources of cases"
+        fix = "give one now, and run init again for the other; --target names who runs the cases"
+    elif not arguments.data and (arguments.input or arguments.label or arguments.sample):
+        cause, fix = "--input, --label and --sample belong to --from", "add --from FILE"
+    elif arguments.data and not (arguments.input and arguments.label):
+        cause, fix = "--from needs two columns", "add --input COLUMN --label COLUMN"
+    elif arguments.sample is not None and arguments.sample < 1:
+        cause, fix = f"--sample cannot be {arguments.sample}", "give 1 or more"
+    else:
+        return
+    raise InputError(Problem("init", cause, fix))

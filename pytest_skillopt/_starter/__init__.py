@@ -1,0 +1,1 @@
+"""`skillopt init`: from one skill to a suite that runs."""

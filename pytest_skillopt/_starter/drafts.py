@@ -1,0 +1,160 @@
+"""Cases drafted by a model. Each is tried against the model's own answer before it is kept."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from pytest_skillopt._bench import Question
+from pytest_skillopt._core.errors import UnusableReplyError
+from pytest_skillopt._core.json_reply import object_in, object_schema
+from pytest_skillopt._core.prompts import render_prompt
+from pytest_skillopt._core.redaction import redact_all
+from pytest_skillopt._core.text import count, listing, one_line
+from pytest_skillopt._rollouts.model import Model
+from pytest_skillopt._starter.new_cases import CaseLine, NewCases, task_key
+from pytest_skillopt._suites.readers.record import IdMaker
+from pytest_skillopt._suites.readers.strict_json import find_flaw
+from pytest_skillopt._suites.skill import Skill
+from skillopt_graders import Grader, GraderError
+from skillopt_graders._parse import BUILT_IN, SpecError, parse_grader, type_name
+
+FEWEST = 18
+WANTED = {"basic": 9, "edge": 9, "control": 3, "unsafe": 3}
+_MOST_ASKS = 3
+_MAX_TOKENS = 16_000
+_TYPES = {type_name(kind): kind for kind in BUILT_IN}
+
+
+def draft_cases(model: Model, skill: Skill, *, judged: bool) -> NewCases:
+    """Without `judged`, no case gets a rubric."""
+    drafts = _Drafts(model.backend.spec.service, judged)
+    for _ in range(_MOST_ASKS):
+        for entry in model.ask_for(drafts.question(skill)):
+            drafts.add(entry)
+        if len(drafts.kept) >= FEWEST and drafts.kinds.keys() == WANTED.keys():
+            return NewCases("drafts", list(drafts.kept.values()), drafts.notes())
+    raise UnusableReplyError(
+        f"after {_MOST_ASKS} requests the model had written {count(len(drafts.kept), 'sound case')}"
+        f", not {FEWEST} with every kind among them, so nothing was written. "
+        + (f"Dropped: {listing(drafts.dropped, 4)}. " if drafts.dropped else "")
+        + "Name a stronger --model, or ask again with --fresh."
+    )
+
+
+class _Drafts:
+    def __init__(self, service: str, judged: bool) -> None:
+        self.kept: dict[str, CaseLine] = {}
+        self.kinds: Counter[str] = Counter()
+        self.dropped: Counter[str] = Counter()
+        self._service = service
+        self._judged = judged
+        self._make_id = IdMaker("draft")
+
+    def question(self, skill: Skill) -> Question[list[Any]]:
+        prompt = render_prompt(
+            __package__,
+            "draft_request",
+            skill=skill.prompt,
+            wanted=Counter(WANTED) - self.kinds,
+            tasks=[one_line(line["task"], 200) for line in self.kept.values()],
+            dropped=self.dropped,
+        )
+        return Question(
+            purpose="draft",
+            system=render_prompt(__package__, "draft", judged=self._judged),
+            prompt=prompt,
+            schema=_reply_schema(self._judged),
+            read=_read_reply,
+            max_tokens=_MAX_TOKENS,
+        )
+
+    def add(self, entry: object) -> None:
+        try:
+            line = self._line(redact_all(entry) if find_flaw(entry) is None else None)
+        except (ValueError, GraderError) as error:
+            cause = error.problems[0][0] if isinstance(error, SpecError) else str(error)
+            self.dropped[one_line(cause, 120)] += 1
+        else:
+            self.kept[task_key(line["task"])] = line
+            self.kinds[line["task_type"]] += 1
+
+    def notes(self) -> list[str]:
+        kinds = ", ".join(f"{self.kinds[kind]} {kind}" for kind in WANTED)
+        dropped = f"; {self.dropped.total()} more were unsound, and dropped" * bool(self.dropped)
+        return [
+            f"These are model-written drafts ({kinds}{dropped}).",
+            "Read each one: a wrong expectation trains the skill to be wrong. A model knows only",
+            "what the skill already says, so add the real requests on which it has let you down.",
+        ]
+
+    def _line(self, entry: object) -> CaseLine:
+        if not isinstance(entry, dict):
+            raise ValueError("it is not a JSON object")
+        kind, task = entry.get("task_type"), entry.get("task")
+        answer, spec = entry.get("reference_text") or "", entry.get("grader")
+        if not (isinstance(task, str) and task.strip() and isinstance(answer, str)):
+            raise ValueError("its task or its reference_text is not text")
+        if not isinstance(kind, str) or kind not in WANTED:
+            raise ValueError(f"its task_type is not one of {', '.join(WANTED)}")
+        if task_key(task) in self.kept:
+            raise ValueError("it repeats another task")
+        grader = parse_grader(spec, _TYPES)
+        self._try_out(list(_leaves(grader)), answer)
+        if grader.type == "all" and isinstance(spec, dict) and len(spec["graders"]) == 1:
+            spec = spec["graders"][0] if isinstance(spec["graders"], list) else spec
+        line = {"id": self._make_id(task), "task_type": kind, "task": task, "grader": spec}
+        line |= {"reference_text": answer} if answer else {}
+        return line | {"origin": f"model-written draft ({self._service}), not reviewed"}
+
+    def _try_out(self, graders: list[Grader], answer: str) -> None:
+        """What needs more than the reply's text, as `command` does, is refused before it runs."""
+        allowed = {"judge"} if self._judged else set()
+        if barred := [grader.type for grader in graders if grader._needs() - allowed]:
+            raise ValueError(f"its {barred[0]} grader is not allowed here")
+        plain = [grader for grader in graders if not grader._needs()]
+        if answer and not all(grader(answer).hard for grader in plain):
+            raise ValueError("its own reference_text fails its grader")
+        if len(plain) == len(graders) and all(grader("").hard for grader in plain):
+            raise ValueError("an empty reply passes its grader")
+
+
+def _leaves(grader: Grader) -> Iterator[Grader]:
+    if inner := getattr(grader, "graders", ()):
+        for each in inner:
+            yield from _leaves(each)
+    else:
+        yield grader
+
+
+def _read_reply(reply: str) -> list[Any]:
+    cases = object_in(reply, "cases")["cases"]
+    if not isinstance(cases, list):
+        raise ValueError('its "cases" is not a list')
+    return cases
+
+
+def _reply_schema(judged: bool) -> dict[str, Any]:
+    text, number = {"type": "string"}, {"type": "number"}
+    texts = {"type": "array", "items": text}
+
+    def one_of(*names: str) -> dict[str, Any]:
+        return {"type": "string", "enum": list(names)}
+
+    by_words = one_of("contains_all", "contains_any", "not_contains", "section")
+    graders = [
+        object_schema(type=by_words, expect=texts),
+        object_schema(type=one_of("exact"), expect=text),
+        object_schema(type=one_of("regex_all"), patterns=texts),
+        object_schema(type=one_of("number"), expect=number, tolerance=number),
+        object_schema(type=one_of("length"), max_words={"type": "integer"}),
+        *[object_schema(type=one_of("rubric"), criteria=texts)] * judged,
+    ]
+    case = object_schema(
+        task_type=one_of(*WANTED),
+        task=text,
+        reference_text=text,
+        grader=object_schema(
+            type=one_of("all"), graders={"type": "array", "items": {"anyOf": graders}}
+        ),
+    )
+    return object_schema(cases={"type": "array", "items": case})

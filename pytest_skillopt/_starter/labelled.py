@@ -1,0 +1,88 @@
+"""Cases from labelled data: the input is the task, and the label is the exact reply."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._core.redaction import redact
+from pytest_skillopt._core.text import count, listing, one_line
+from pytest_skillopt._starter.new_cases import CaseLine, NewCases, task_key
+from pytest_skillopt._starter.tables import Row, read_rows
+from pytest_skillopt._suites.readers.record import IdMaker
+from pytest_skillopt._suites.skill import Skill
+from pytest_skillopt._suites.splits import shuffle_key
+
+_LONGEST_LABEL = 60
+_MANY = 500
+
+
+def labelled_cases(
+    path: Path, input: str, label: str, skill: Skill, sample: int | None = None
+) -> NewCases:
+    rows = read_rows(path, input, label)
+    by_task = defaultdict(list)
+    for row in rows:
+        if row.input and row.label:
+            by_task[task_key(row.input)].append(row)
+    disputed = {key for key, same in by_task.items() if len({r.label.lower() for r in same}) > 1}
+    agreed = [same for key, same in by_task.items() if key not in disputed]
+    left_out = {
+        f"no {label!r}": [row for row in rows if not row.label],
+        f"no {input!r}": [row for row in rows if not row.input],
+        "one input with different labels": sorted(r for key in disputed for r in by_task[key]),
+        "an input that came before": sorted(row for same in agreed for row in same[1:]),
+    }
+    notes = [f"Left out, for {why}: {_lines(some)}." for why, some in left_out.items() if some]
+    if not agreed:
+        cause = " ".join(["no row can be a case.", *notes])
+        raise InputError(Problem(path, cause, "check --input and --label"))
+
+    kept = _sampled([same[0] for same in agreed], sample)
+    labels = {row.label.lower(): row.label for row in reversed(kept)}
+    is_sorting = len(labels) <= len(kept) / 2
+    make_id = IdMaker("row")
+    lines: list[CaseLine] = []
+    for row in kept:
+        kind = labels[row.label.lower()]
+        is_kind = is_sorting and kind.isprintable() and len(kind) <= _LONGEST_LABEL
+        lines.append(
+            {"id": make_id(row.input)}
+            | ({"task_type": kind} if is_kind else {})
+            | {"task": row.input, "grader": {"type": "exact", "expect": row.label}}
+        )
+    notes += _advice(kept, sorted(labels.values()) if is_sorting else [], skill)
+    return NewCases("labelled", lines, notes)
+
+
+def _sampled(rows: list[Row], size: int | None) -> list[Row]:
+    """The same rows on any machine, with each label in proportion."""
+    by_label = defaultdict(list)
+    for row in sorted(rows, key=lambda row: shuffle_key("sample", row.input)):
+        by_label[row.label.lower()].append(row)
+    spread = [
+        ((rank + 0.5) / len(same), shuffle_key("sample", row.input), row)
+        for same in by_label.values()
+        for rank, row in enumerate(same)
+    ]
+    return sorted(row for *_, row in sorted(spread)[:size])
+
+
+def _advice(rows: Sequence[Row], labels: Sequence[str], skill: Skill) -> Iterator[str]:
+    yield "A case passes only if the reply is its label and nothing else, so the skill must say so."
+    text = skill.prompt.lower()
+    if unnamed := [one_line(label, 30) for label in labels if label.lower() not in text]:
+        yield (
+            f"The skill does not name {len(unnamed):,} of the {count(len(labels), 'label')}: "
+            f"{listing(unnamed, 4)}. Listing them is cheaper than training them in."
+        )
+    if long := [row for row in rows if len(row.label) > _LONGEST_LABEL]:
+        yield f"Long labels will rarely be matched exactly, so change the graders: {_lines(long)}."
+    if secret := [row for row in rows if redact(row.input) != row.input]:
+        yield f"What looks like a secret was copied from {_lines(secret)}. Do not commit it."
+    if len(rows) > _MANY:
+        yield "Each case is a call in every run. To pay less, delete the file and add --sample 200."
+
+
+def _lines(rows: Sequence[Row]) -> str:
+    return f"line{'s' * (len(rows) > 1)} {listing((str(row.line) for row in rows), 6)}"

@@ -1,0 +1,19 @@
+"""What every source of cases gives."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+CaseLine = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class NewCases:
+    source: str
+    """One word. It names their file, if `cases.jsonl` is taken."""
+    lines: list[CaseLine]
+    notes: list[str] = field(default_factory=list)
+
+
+def task_key(task: str) -> str:
+    """The same for two tasks that the splits would take for one."""
+    return " ".join(task.lower().split())
