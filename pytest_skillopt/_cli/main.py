@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from pytest_skillopt._cli import fronts, sleep
+from pytest_skillopt._cli import adopt, audit, cache, fronts, init, show, sleep
 from pytest_skillopt._core.errors import InputError, SkilloptError
 from pytest_skillopt._core.text import shown
 
@@ -46,6 +46,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     # In the order of use: init, test, probe, train, show, audit, adopt, gate, sleep, cache.
-    for module in (fronts.TEST, fronts.PROBE, fronts.TRAIN, fronts.GATE, sleep):
+    for module in (
+        *(init, fronts.TEST, fronts.PROBE, fronts.TRAIN, show),
+        *(audit, adopt, fronts.GATE, sleep, cache),
+    ):
         module.add_parser(commands)
     return parser

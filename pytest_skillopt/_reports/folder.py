@@ -1,43 +1,47 @@
 """A suite's output folder: the one exit through which reports are redacted and written."""
 
+import fcntl
+import io
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from pytest_skillopt._core.errors import FatalError, InputError, Problem
 from pytest_skillopt._core.files import write_atomically
-from pytest_skillopt._core.redaction import redact_all
+from pytest_skillopt._reports.export import redacted, render_json
+from pytest_skillopt._reports.html.page import render_html
 from pytest_skillopt._reports.markdown import render_markdown
 from pytest_skillopt._reports.report import FORMAT, Report
 
+REPORT = "report.json"
 TRAINING_REPORT = "training.json"
 """The report that belongs to `best_skill.md`. Later runs in other modes leave both alone."""
 BEST_SKILL = "best_skill.md"
 
-_VIEWS: dict[str, Callable[[Report], str]] = {"report.md": render_markdown}
+_VIEWS: dict[str, Callable[[Report], Iterable[str]]] = {
+    REPORT: render_json,
+    "report.md": render_markdown,
+    "report.html": render_html,
+}
 
 
 def write_report(
     report: Report, folder: Path, root: Path, files: Mapping[str, bytes] = {}
 ) -> Report:
     """Write every view, and `files` as they are. Returns the report as it may be shown."""
-    names = [*files, "report.json", *_VIEWS]
     shown_folder = folder.relative_to(root) if folder.is_relative_to(root) else folder
-    report.paths = {name: (shown_folder / name).as_posix() for name in names}
+    report.paths = {name: (shown_folder / name).as_posix() for name in (*files, *_VIEWS)}
     report.root = Path(os.path.relpath(root, folder)).as_posix()
-    text = json.dumps(redact_all(report.model_dump(mode="json")), ensure_ascii=False, indent=1)
-    data = text.encode(errors="replace")
-    report = Report.model_validate_json(data)
-
-    contents = dict(files) | ({TRAINING_REPORT: data} if BEST_SKILL in files else {})
-    contents |= {name: view(report).encode() for name, view in _VIEWS.items()}
+    report = redacted(report)
+    views = ({TRAINING_REPORT: render_json} if BEST_SKILL in files else {}) | _VIEWS
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for name, content in (contents | {"report.json": data}).items():
-            write_atomically(folder / name, content)
+        with _alone_in(folder):
+            _replace(folder, report, files, views)
     except OSError as error:
         raise FatalError(f"cannot write the report in {folder}: {error.strerror}") from None
     return report
@@ -53,7 +57,10 @@ def write_or_fail(
         report.verdict, report.summary = "incomplete", "The report could not be written."
         report.errors.append(str(error))
         report.paths = {}
-        return report
+    with suppress(FatalError):
+        brief = report.model_dump(include={"mode", "suite", "summary", "started", "errors"})
+        write_report(Report(**brief), folder, root)
+    return redacted(report)
 
 
 def read_report(path: Path) -> Report:
@@ -68,3 +75,46 @@ def read_report(path: Path) -> Report:
         raise InputError(Problem(path, f"cannot read it: {error.strerror}", fix)) from None
     except (ValueError, ValidationError, AttributeError, RecursionError):
         raise InputError(Problem(path, "this is not a whole report", fix)) from None
+
+
+def _replace(
+    folder: Path,
+    report: Report,
+    files: Mapping[str, bytes],
+    views: Mapping[str, Callable[[Report], Iterable[str]]],
+) -> None:
+    """Wherever this is killed or fails, no view of one run is left beside another run's."""
+    for name in (*files, TRAINING_REPORT, *_VIEWS):
+        for draft in folder.glob(f".{name}.*.tmp"):
+            draft.unlink(missing_ok=True)
+    try:
+        for name in _VIEWS.keys() - {REPORT}:
+            (folder / name).unlink(missing_ok=True)
+        for name, content in files.items():
+            write_atomically(folder / name, content)
+        for name, view in views.items():
+            write_atomically(folder / name, _encoded(view(report)))
+    except OSError:
+        for name in _VIEWS:
+            with suppress(OSError):
+                (folder / name).unlink()
+        raise
+
+
+def _encoded(pieces: Iterable[str]) -> bytes:
+    """Piece by piece, since one emoji makes a joined text take four bytes a character."""
+    buffer = io.BytesIO()
+    buffer.writelines(piece.encode(errors="replace") for piece in pieces)
+    return buffer.getvalue()
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    """Two runs take turns, on any file system that can lock a folder."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,16 +1,20 @@
 """What a report says, as plain text. The terminal and Markdown views only lay it out."""
 
+import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from pytest_skillopt._core.text import count, listing, one_line
 from pytest_skillopt._gate.comparison import Flip
+from pytest_skillopt._reports import phrases
+from pytest_skillopt._reports.phrases import dollars, edit_text, step_outcome
 from pytest_skillopt._reports.report import Gating, Probing, Report, RoleUsage, Training
-from pytest_skillopt._training.edits import Edit
-from pytest_skillopt._training.history import Step
 
-_FLIPS_QUOTED = 5
+__all__ = ["Line", "dollars", "outline", "step_outcome", "usage_lines"]
+
+_FLIPS_QUOTED = 3
+_DROPPED_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,8 @@ def outline(report: Report) -> Iterator[Line]:
         yield Line(f"flaky: {listing(rates, 20)}")
     if len(report.task_types) > 1:
         scores = (f"{name} {score:.2f}" for name, score in report.task_types.items())
-        yield Line(f"by task type: {listing(scores, 12)}")
+        whose = {"train": "test ", "gate": "head "}.get(report.mode, "")
+        yield Line(f"{whose}by task type: {listing(scores, 12)}")
     if report.excluded:
         yield Line(f"excluded: {listing(report.excluded)}")
     yield from (Line(f"note: {note}") for note in report.notes)
@@ -49,67 +54,65 @@ def usage_lines(usage: Mapping[str, RoleUsage]) -> Iterator[str]:
             continue
         parts = [count(used.calls, "call")]
         if used.oldest_reused:
-            parts.append(f"{used.reused:,} reused (up to {_age(used.oldest_reused)} old)")
+            parts.append(f"{used.reused:,} reused (up to {phrases.age(used.oldest_reused)} old)")
         tokens = count(used.input_tokens + used.output_tokens, "token")
         cached = f" ({used.cached_tokens:,} cached)" if used.cached_tokens else ""
         parts.append(f"{'about ' * used.tokens_estimated}{tokens}{cached}")
         yield f"{role}: {', '.join(parts)}, cost {dollars(used.cost)}"
 
 
-def dollars(cost: float | None) -> str:
-    if cost is None:
-        return "unknown"
-    if 0 < cost < 0.0001:
-        return "under $0.0001"
-    return f"${cost:,.{4 if 0 < cost < 0.1 else 2}f}"
-
-
-def step_outcome(step: Step) -> str:
-    if step.decision:
-        return f"{'accepted' if step.accepted else 'rejected'}, {step.decision}"
-    if step.edits:
-        return "waiting for the gate"
-    if step.dropped:
-        return "nothing kept"
-    return "nothing to fix" if step.train_score == 1 and not step.calls else "nothing proposed"
-
-
-def edit_text(edit: Edit, limit: int = 160) -> str:
-    content, target = one_line(edit.content, limit), one_line(edit.target, 60)
-    wordings = {
-        "insert_after": f'insert after "{target}": {content}',
-        "replace": f'replace "{target}" with: {content}',
-        "delete": f'delete "{target}"',
-    }
-    return wordings.get(edit.op, f"{one_line(edit.op, 20)}: {content}")
-
-
 def _training(report: Report, training: Training) -> Iterator[Line]:
     if (seed := report.score("seed", "selection")) is not None:
-        yield Line(f"seed: train {report.score('seed', 'train'):.2f}, selection {seed:.2f}")
-    titled = [(f"step {step.number} (epoch {step.epoch})", step) for step in report.steps]
-    titled += [(f"slow update (epoch {step.epoch})", step) for step in training.slow_updates]
-    titled.sort(key=lambda entry: entry[1].number)
-    for title, step in titled:
-        yield Line(f"{title}: train {step.train_score:.2f}; {step_outcome(step)}")
-        yield from (Line(edit_text(edit), 1) for edit in step.edits)
-
-    dropped = [(title, edit) for title, step in titled for edit in step.dropped]
-    gated = sum(edit.status == "rejected" for _, step in titled for edit in step.edits)
-    if dropped or gated:
-        above = f", {gated} of them rejected above" if gated else ""
-        yield Line(f"rejected buffer: {count(len(dropped) + gated, 'edit')}{above}")
-        for title, edit in dropped:
-            yield Line(f"{title.partition(' (')[0]}: {edit_text(edit, 80)} ({edit.reason})", 1)
-
+        yield Line(
+            f"seed: train {phrases.score(report.score('seed', 'train'))}, selection {seed:.2f}"
+        )
+    yield from _steps(report, training)
+    yield from _rejected_buffer(report)
     for split in ("selection", "test"):
         before, after = report.score("seed", split), report.score("best", split)
         if before is not None and after is not None:
             line = f"{split}: {before:.2f} -> {after:.2f}"
             line += f" on {count(len(report.splits[split]), 'case')}"
-            if split == "test" and training.test_opened:
-                line += f"; this split has been opened {count(training.test_opened, 'time')}"
+            if split == "test" and (opened := training.test_opened):
+                line += f"; this split has been opened {count(opened, 'time')}"
             yield Line(line)
+
+
+def _steps(report: Report, training: Training) -> Iterator[Line]:
+    """A gate that several steps went through is told once, since no one step earned its gain."""
+    titled = phrases.titled_steps(report)
+    sharing = Counter(step.decision.version for _, step, _ in titled if step.decision)
+    shared = {step.decision.version: step for _, step, _ in titled if step.decision}
+    for outcome, group in itertools.groupby(titled, lambda e: None if e[1].edits else e[2]):
+        entries = list(group)
+        if outcome and len(entries) > 2 and all(title != "slow update" for title, *_ in entries):
+            yield Line(f"steps {entries[0][1].number} to {entries[-1][1].number}: {outcome}")
+            continue
+        for title, step, told in entries:
+            decision = step.decision
+            together = decision and sharing[decision.version] > 1
+            told = count(len(step.edits), "edit") + " for the gate" if together else told
+            train = phrases.score(step.train_score)
+            yield Line(f"{title} (epoch {step.epoch}): train {train}; {told}")
+            lead = "suggested: " * (training.mode == "rewrite" and title != "slow update")
+            yield from (Line(lead + edit_text(edit), 1) for edit in step.edits)
+            if decision and together and shared[decision.version] is step:
+                steps = count(sharing[decision.version], "step")
+                yield Line(f"gate, on the edits of {steps} together: {step_outcome(step)}")
+
+
+def _rejected_buffer(report: Report) -> Iterator[Line]:
+    titled = phrases.titled_steps(report)
+    dropped = [(title, edit) for title, step, _ in titled for edit in step.dropped]
+    gated = sum(edit.status == "rejected" for _, step, _ in titled for edit in step.edits)
+    parts = [f"{gated:,} rejected above"] * bool(gated)
+    parts += [f"{len(dropped):,} dropped before the gate"] * bool(dropped)
+    if parts:
+        yield Line(f"rejected buffer: {count(len(dropped) + gated, 'edit')} ({', '.join(parts)})")
+    for title, edit in dropped[:_DROPPED_SHOWN]:
+        yield Line(f"{title}: {edit_text(edit, 80)} ({one_line(edit.reason, 120)})", 1)
+    if (more := len(dropped) - _DROPPED_SHOWN) > 0:
+        yield Line(f"and {more:,} more, in report.html", 1)
 
 
 def _gate(report: Report, gate: Gating) -> Iterator[Line]:
@@ -118,20 +121,9 @@ def _gate(report: Report, gate: Gating) -> Iterator[Line]:
     yield Line(f"against {gate.ref} at {gate.commit[:10]}{': ' * bool(scored)}{scored}")
     yield from _flips("broke", gate.broke, report, gate)
     yield from _flips("fixed", gate.fixed, report, gate)
-    changes = gate.changes
-    if changes.renamed_from:
-        yield Line(f"renamed from {changes.renamed_from}")
-    yield from _lists(
-        {
-            "changed at first, but new draws did not bear it out": gate.noisy,
-            "fail on both sides, and so guard nothing": gate.failing_on_both,
-            "cases removed by this change": changes.removed,
-            "graders altered": changes.regraded,
-            "settings altered": changes.settings,
-            "cases altered": [name for name in changes.altered if name not in changes.regraded],
-            "new cases": changes.new,
-        }
-    )
+    if gate.changes.renamed_from:
+        yield Line(f"renamed from {gate.changes.renamed_from}")
+    yield from _lists(phrases.gate_lists(gate))
 
 
 def _flips(title: str, flips: Sequence[Flip], report: Report, gate: Gating) -> Iterator[Line]:
@@ -143,8 +135,9 @@ def _flips(title: str, flips: Sequence[Flip], report: Report, gate: Gating) -> I
         yield Line("task:", 1, report.tasks.get(flip.case, ""))
         for side, version in (("base", gate.base), ("head", gate.head)):
             if rollout := report.rollout(flip.case, version, flip.trial):
-                missed = "" if rollout.hard else f" ({one_line(rollout.detail, 120)})"
-                yield Line(f"{side}{missed}:", 1, rollout.reply)
+                yield Line(f"{side}:", 1, rollout.reply)
+                if not rollout.hard and rollout.detail:
+                    yield Line(f"{side} missed: {one_line(rollout.detail, 200)}", 1)
     if rest := flips[_FLIPS_QUOTED:]:
         yield Line(f"also {title}: {listing((flip.case for flip in rest), 100)}")
 
@@ -154,29 +147,16 @@ def _probe(report: Report, probe: Probing) -> Iterator[Line]:
         if isinstance(scores, dict):
             shown = (f"{split} {score:.2f}" for split, score in scores.items() if score is not None)
             yield Line(f"{version.replace('_', ' ')}: {', '.join(shown)}")
-    yield from _lists(
-        {
-            "pass with no skill at all": probe.pass_without_skill,
-            "tasks that hold their own answer": probe.give_away,
-        }
-    )
+    yield from _lists(phrases.probe_lists(probe))
     for hard, title in ((1, "a pass"), (0, "a failure")):
         matching = (r for r in report.rollouts if (r.version, r.hard) == (probe.skill, hard))
         if rollout := next(matching, None):
             yield Line(f"{title} to check by eye: {rollout.case}")
-            yield Line("task:", 1, report.tasks[rollout.case])
+            yield Line("task:", 1, report.tasks.get(rollout.case, ""))
             yield Line("reply:", 1, rollout.reply)
             if not hard:
                 yield Line("missed:", 1, rollout.detail)
 
 
 def _lists(lists: Mapping[str, Sequence[str]]) -> Iterator[Line]:
-    return (Line(f"{title}: {listing(names, 20)}") for title, names in lists.items() if names)
-
-
-def _age(then: datetime) -> str:
-    minutes = (datetime.now(UTC) - then).total_seconds() / 60
-    for unit, size in (("day", 1440), ("hour", 60)):
-        if minutes >= 2 * size:
-            return count(round(minutes / size), unit)
-    return count(max(1, round(minutes)), "minute")
+    return (Line(f"{title}: {listing(names, 20)}") for title, names in lists.items())

@@ -91,8 +91,11 @@ class Training(BaseModel):
     """Of the two `SKILL.md` files alone, byte for byte."""
     seed_text: str = ""
     best_text: str = ""
+    accepted_texts: dict[str, str] = {}
+    """Each accepted candidate's text, by digest."""
     diff: str = ""
     part: str = "body"
+    mode: str = "patch"
     metric: str = "hard"
     gate: str = "prove"
     slow_updates: list[Step] = []
@@ -160,6 +163,15 @@ class Report(BaseModel):
     @property
     def ok(self) -> bool:
         return self.verdict not in ("failed", "worse", "incomplete")
+
+    @property
+    def subject(self) -> str | None:
+        """The digest of the skill that the verdict is about."""
+        if self.training:
+            return self.training.best
+        if self.gate:
+            return self.gate.head
+        return self.versions[0].id if self.versions else None
 
     def score(self, version: str, split: str) -> float | None:
         scores = self.scores.get(version)

@@ -1,5 +1,6 @@
 """A report as the short summary at the end of a run."""
 
+import re
 from collections.abc import Iterator
 
 from pytest_skillopt._core.text import shown
@@ -13,17 +14,26 @@ def summary_lines(report: Report) -> Iterator[str]:
     for line in outline(report):
         indent = "    " * line.depth
         if line.quote is None:
-            yield shown(f"{indent}{line.text}")
+            yield indent + inert_line(line.text)
         else:
             limit = _QUOTE if line.depth else 10 * _QUOTE
-            yield labelled(shown(line.text), shown(line.quote, limit), indent)
-    if report.paths:
-        yield from (f"wrote {shown(path)}" for path in report.paths.values())
+            yield labelled(inert_line(line.text), shown(line.quote, limit), indent)
+    yield from (f"wrote {inert_line(path)}" for path in report.paths.values())
+
+
+def inert_line(text: str) -> str:
+    """One line, whatever names it holds, that gives no command to a terminal or to CI."""
+    return _defused(shown(text).replace("\n", "\\n"))
 
 
 def labelled(label: str, text: str, indent: str = "") -> str:
-    """Every line is indented, so that a reply cannot pass for our output or a CI command."""
-    lines = text.strip("\n").split("\n")
+    """Every line has a prefix, so that a reply cannot pass for our output or a CI command."""
+    lines = _defused(text).strip("\n").split("\n")
     if len(lines) == 1:
         return f"{indent}{label} {lines[0] if lines[0].strip() else '(empty)'}"
     return "\n".join([f"{indent}{label}", *(f"{indent}  | {line}" for line in lines)])
+
+
+def _defused(text: str) -> str:
+    """CI runners obey `::name` at the start of a line, but `##[name]` and its kin anywhere."""
+    return re.sub(r"(##(?:vso|teamcity)?)\[", r"\1\\[", text)

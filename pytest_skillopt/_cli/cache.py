@@ -1,0 +1,83 @@
+"""`skillopt cache`: the store's size, and pruning it."""
+
+import argparse
+import math
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._core.text import count, one_line, shown
+
+_DAY = 86_400
+_ROOT_MARKS = (".git", "pytest.ini")
+
+
+def add_parser(subparsers: "argparse._SubParsersAction[Any]") -> None:
+    about = "show the size of the store of model calls, or prune it"
+    parser = subparsers.add_parser("cache", help=about, description=about.capitalize() + ".")
+    parser.set_defaults(run=_run)
+    add = parser.add_argument
+    add("folder", nargs="?", type=Path, default=Path(), help="one in the project (default: here)")
+    add("--prune", type=_days, metavar="DAYS", help="delete calls older than this; 0 deletes all")
+
+
+def root_with_store(start: Path) -> Path | None:
+    """The nearest folder, from `start` up to its project's top, that has a store."""
+    from pytest_skillopt._rollouts.store import Store
+
+    for folder in (start.resolve(), *start.resolve().parents):
+        if Store(folder).path.exists():
+            return folder
+        if any((folder / mark).exists() for mark in _ROOT_MARKS):
+            break
+    return None
+
+
+def _days(text: str) -> float:
+    try:
+        days = float(text)
+    except ValueError:
+        days = math.nan
+    if not 0 <= days < math.inf:
+        raise argparse.ArgumentTypeError("give a number of days, such as 30")
+    return days
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from pytest_skillopt._rollouts.store import Store
+
+    if not arguments.folder.is_dir():
+        raise InputError(Problem(arguments.folder, "this is not a folder", "name the project's"))
+    if (root := root_with_store(arguments.folder)) is None:
+        print("This project has no store yet. A run makes one, under .skillopt in its rootdir.")
+        return 0
+    with closing(Store(root)) as store:
+        census = store.census()
+        if arguments.prune is not None:
+            before = time.time() - arguments.prune * _DAY
+            calls, answers = store.prune(before), _prune_handoff(store.path.parent, before)
+            also = f" and {count(answers, 'answered handoff request')}" if answers else ""
+            print(f"Deleted {count(calls, 'call')}{also}.")
+            census = store.census()
+    size = sum(path.stat().st_size for path in store.path.parent.glob(f"{store.path.name}*"))
+    total = count(sum(calls for _, calls, _ in census), "call")
+    print(f"{shown(str(store.path))}: {size / 1e6:,.1f} MB, {total}")
+    for model, calls, oldest in census:
+        day = time.strftime("%Y-%m-%d", time.localtime(oldest))
+        print(f"{calls:>10,}  since {day}  {one_line(model)}")
+    return 0
+
+
+def _prune_handoff(folder: Path, before: float) -> int:
+    """An answer left behind would be read again. A request that still waits for one stays."""
+    answers = [
+        path
+        for path in folder.glob("handoff/*.answer.md")
+        if path.stat().st_mtime < before and path.stat().st_size
+    ]
+    for answer in answers:
+        answer.with_name(answer.name.replace(".answer.", ".request.")).unlink(missing_ok=True)
+        answer.unlink()
+    return len(answers)

@@ -1,0 +1,50 @@
+"""A report as it may leave the process. Both steps go record by record, to keep memory flat."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from pytest_skillopt._core.redaction import redact_all
+from pytest_skillopt._reports.report import Report
+
+Record = TypeVar("Record", bound=BaseModel)
+
+_BULK = ("cases", "tasks", "rollouts")
+_dumps = partial(json.dumps, ensure_ascii=False)
+
+
+def redacted(report: Report) -> Report:
+    safe = Report.model_validate(redact_all(report.model_dump(exclude=set(_BULK))))
+    safe.summary = " ".join(safe.summary.split())
+    safe.cases = _redacted_records(report.cases)
+    safe.rollouts = _redacted_records(report.rollouts)
+    # As pairs: under a key such as `reset-password`, any text would pass for a secret.
+    safe.tasks = dict(redact_all(list(report.tasks.items())))
+    return safe
+
+
+def render_json(report: Report) -> Iterator[str]:
+    """A line for each case, task and rollout."""
+    yield _dumps(report.model_dump(mode="json", exclude=set(_BULK)), indent=1).removesuffix("\n}")
+    tasks = (f"{_dumps(name)}: {_dumps(task)}" for name, task in report.tasks.items())
+    for name, brackets, lines in (
+        ("cases", "[]", (_dumps(vars(case)) for case in report.cases)),
+        ("tasks", "{}", tasks),
+        ("rollouts", "[]", (_dumps(vars(rollout)) for rollout in report.rollouts)),
+    ):
+        yield f',\n "{name}": {brackets[0]}'
+        yield from (f"{',' * bool(index)}\n  {line}" for index, line in enumerate(lines))
+        yield f"\n {brackets[1]}"
+    yield "\n}\n"
+
+
+def _redacted_records(records: list[Record]) -> list[Record]:
+    """A record that holds no secret is shared, not copied."""
+    rows = [list(vars(record).values()) for record in records]
+    return [
+        record if row == safe else type(record)(**dict(zip(vars(record), safe, strict=True)))
+        for record, row, safe in zip(records, rows, redact_all(rows), strict=True)
+    ]

@@ -1,0 +1,113 @@
+import errno
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from pytest_skillopt._core.errors import InputError
+from pytest_skillopt._reports import folder
+from pytest_skillopt._reports.report import Report
+from support.project import topic_cases
+
+VIEWS = {"report.json", "report.md", "report.html"}
+
+
+def names_in(path):
+    return {each.name for each in path.iterdir()}
+
+
+def finished(summary):
+    return Report(mode="test", suite="s", verdict="passed", summary=summary)
+
+
+def test_a_later_run_leaves_the_trainings_files_alone(project, run_mode):
+    run_mode("train")
+    kept = {
+        n: project.out(n).read_bytes() for n in ("training.json", "best_skill.md", "skill.diff")
+    }
+    assert kept["training.json"] == project.out("report.json").read_bytes()
+    run_mode("test")
+    assert project.report()["mode"] == "test"
+    assert {name: project.out(name).read_bytes() for name in kept} == kept
+    assert names_in(project.out("")) == VIEWS | set(kept)
+
+
+def test_every_view_says_unfinished_while_a_run_is_going(project, run_mode):
+    run_mode("test")
+    seen = []
+    project.model = lambda _: seen.extend(project.out(name).read_text() for name in VIEWS) or ""
+    project.run("--skillopt", "--skillopt-fresh", "-k", "c00")
+    assert len(seen) == 3
+    assert all("This run has not finished." in text and "c00" not in text for text in seen)
+
+
+def test_a_case_named_like_a_secret_keeps_its_task(project, run_mode):
+    run_mode("test", [topic_cases(1)[0] | {"id": "reset-password"}])
+    assert project.report()["tasks"] == {"reset-password": "message 00 about refund"}
+
+
+@pytest.mark.parametrize("stop_at", sorted(VIEWS))
+def test_a_killed_write_never_mixes_two_runs(tmp_path, monkeypatch, stop_at):
+    folder.write_report(finished("earlier"), tmp_path, tmp_path)
+    write = folder.write_atomically
+
+    def write_or_die(path, data):
+        if path.name == stop_at:
+            raise KeyboardInterrupt
+        write(path, data)
+
+    monkeypatch.setattr(folder, "write_atomically", write_or_die)
+    with pytest.raises(KeyboardInterrupt):
+        folder.write_report(finished("later"), tmp_path, tmp_path)
+    assert len({"earlier" in path.read_text() for path in tmp_path.iterdir()}) == 1
+
+
+@pytest.mark.parametrize(("room", "left"), [(0, set()), (50_000, VIEWS)])
+def test_a_full_disk_leaves_no_verdict(tmp_path, monkeypatch, room, left):
+    folder.write_report(finished("earlier"), tmp_path, tmp_path)
+    write = folder.write_atomically
+
+    def write_if_room(path, data):
+        if len(data) > room:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(path, data)
+
+    monkeypatch.setattr(folder, "write_atomically", write_if_room)
+    report = folder.write_or_fail(finished("long " * 9000), tmp_path, tmp_path)
+    assert report.verdict == "incomplete"
+    assert "No space left" in report.errors[0]
+    assert names_in(tmp_path) == left
+    assert all("could not be written" in (tmp_path / name).read_text() for name in left)
+
+
+def test_a_killed_runs_draft_is_cleared(tmp_path):
+    (tmp_path / ".report.html.abc123.tmp").write_text("<!doct")
+    folder.write_report(finished("done"), tmp_path, tmp_path)
+    assert names_in(tmp_path) == VIEWS
+
+
+def test_runs_at_once_leave_one_runs_files(tmp_path):
+    def write(number):
+        text = f"run-{number:02}"
+        folder.write_report(finished(text), tmp_path, tmp_path, {"best_skill.md": text.encode()})
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(20)))
+    winner = (tmp_path / "best_skill.md").read_text()
+    assert all(winner in path.read_text() for path in tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("{", "not a whole report"), ("[]", "not a whole"), ('{"format": "x/2"}', "format is 'x/2'")],
+)
+def test_a_bad_report_is_named(tmp_path, text, cause):
+    (tmp_path / "report.json").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        folder.read_report(tmp_path / "report.json")
+
+
+def test_the_json_is_the_whole_model(project, run_mode):
+    run_mode("train")
+    report = folder.read_report(project.out("report.json"))
+    assert json.loads(report.model_dump_json()) == project.report()
