@@ -1,22 +1,23 @@
-"""A suite as it was at the merge base, and what the change did to its cases and settings."""
+"""A suite as it was at the merge base."""
 
 import difflib
-import json
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pydantic import BaseModel
-
-from pytest_skillopt._case_files import is_case_file_name
 from pytest_skillopt._core.errors import InputError
 from pytest_skillopt._core.files import list_files, read_file, read_files
-from pytest_skillopt._core.text import one_line
-from pytest_skillopt._gate.merge_base import MergeBase
-from pytest_skillopt._suites.case import Case
+from pytest_skillopt._gate.changes import (
+    SuiteChanges,
+    compare_lines,
+    compare_settings,
+    grader_files,
+)
+from pytest_skillopt._gate.merge_base import MergeBase, copy_file
+from pytest_skillopt._gate.python_cases import compare_tests, tests_of
 from pytest_skillopt._suites.readers import ReadContext
-from pytest_skillopt._suites.settings_files import SETTINGS_NAME, file_layer
+from pytest_skillopt._suites.settings_files import SETTINGS_NAME
 from pytest_skillopt._suites.skill import SKILL_NAMES, Skill, read_skill, skill_file_in
 from pytest_skillopt._suites.suite import Suite, case_files_in, read_case_files
 from skillopt_graders import Grader
@@ -24,152 +25,114 @@ from skillopt_graders import Grader
 _LIKENESS_OF_A_RENAME = 0.5
 
 
-class SuiteChanges(BaseModel):
-    """What a reviewer should know, since any of it can make a gate easier to pass."""
-
-    renamed_from: str | None = None
-    new: list[str] = []
-    altered: list[str] = []
-    regraded: list[str] = []
-    """The altered cases whose grader or test changed."""
-    removed: list[str] = []
-    settings: list[str] = []
-    unreadable: str | None = None
-    """Why the base's cases or settings could not be compared."""
-
-
 @dataclass(frozen=True)
 class Baseline:
     skill: Skill | None
     """None for a new skill."""
-    changes: SuiteChanges = field(default_factory=SuiteChanges)
+    changes: SuiteChanges
+    folders: tuple[Path, ...]
+    """The suite's folder, today and at the base."""
 
 
 def baseline_of(suite: Suite, base: MergeBase, types: Mapping[str, type[Grader]]) -> Baseline:
+    all_new = SuiteChanges(new=[case.id for case in suite.cases])
     if (was := _former_folder(suite, base)) is None:
-        return Baseline(None, SuiteChanges(new=[case.id for case in suite.cases]))
-    inputs = [path for case in suite.all_cases for path in (case.source, *case.files.values())]
-    base.copy([was, suite.root / SETTINGS_NAME, *set(inputs)])
-    root, folder = base.place_of(suite.root.resolve()), base.place_of(was)
-    if (skill_path := skill_file_in(folder)) is None:
-        return Baseline(None)
-    skill = read_skill(skill_path, suite.folder.name)
-
-    changes = SuiteChanges(
-        renamed_from=None if was == suite.folder.resolve() else base.name_of(was)
-    )
-    cases: Sequence[Case] = ()
+        return Baseline(None, all_new, (suite.folder,))
+    folders = (suite.folder, was)
+    folder = _copy_suite(suite, was, base)
     try:
-        changes.settings = _altered_settings((root, folder), (suite.root, suite.folder))
-        cases = read_case_files(case_files_in(folder), ReadContext(root, folder, skill.name, types))
+        skill = read_skill(skill_file_in(folder) or folder, suite.folder.name)
+    except InputError as error:
+        all_new.unreadable = error.problems[0].cause
+        return Baseline(None, all_new, folders)
+
+    changes = SuiteChanges()
+    if was.resolve() != suite.folder.resolve():
+        changes.renamed_from = Path(os.path.relpath(was, suite.root.resolve())).as_posix()
+    old = replace(suite, root=base.place_of(suite.root), folder=folder, skill=skill, all_cases=())
+    try:
+        compare_settings(old, suite, changes)
+        named = {folder / c.source.name for c in suite.all_cases if c.source.suffix != ".py"}
+        files = dict.fromkeys([*case_files_in(folder), *filter(Path.is_file, sorted(named))])
+        context = ReadContext(old.root, folder, skill.name, types)
+        old = replace(old, all_cases=read_case_files(list(files), context))
     except InputError as error:
         changes.unreadable = error.problems[0].cause
-    _compare_cases(cases, suite, changes)
-    _compare_tests(suite, base, changes)
-
-    old = replace(suite, root=root, folder=folder, all_cases=tuple(cases))
-    filters = [each.skill_filter(root, folder, skill) for each in (old, suite)]
-    files = read_files(list_files(folder, lambda path: all(keep(path) for keep in filters)))
-    # Git has no earlier version of an ignored file, so both sides get today's.
-    ignored = base.ignored_under(suite.folder.resolve())
-    files |= {n: f for n, f in suite.skill.files.items() if suite.folder.resolve() / n in ignored}
-    return Baseline(replace(skill, files=files), changes)
+    compare_lines(old, suite, changes)
+    compare_tests(suite, was, base, changes)
+    for names in (changes.new, changes.altered, changes.regraded, changes.removed):
+        names[:] = dict.fromkeys(names)
+    return Baseline(_with_files(old, suite), changes, folders)
 
 
-def vanished_case_files(base: MergeBase, baselines: Sequence[Baseline]) -> list[str]:
-    """Case files that the change deleted, which may have taken a whole suite out of the gate."""
-    moved = tuple(f"{b.changes.renamed_from}/" for b in baselines if b.changes.renamed_from)
-    skills = {Path(name).parent for name in base.files if Path(name).name in SKILL_NAMES}
-    return [
-        name
-        for name in base.files
-        if is_case_file_name((path := Path(name)).name)
-        and (path.parent in skills or (path.parent.name == "evals" and path.parents[1] in skills))
-        and not name.startswith(moved)
-        and not (base.repository / name).exists()
-    ]
+def suites_left_out(base: MergeBase, baselines: Collection[Baseline]) -> list[str]:
+    """The base's suites that the change touches, and that have no verdict in this run."""
+    gated = {folder.resolve() for baseline in baselines for folder in baseline.folders}
+    root, left_out = base.root.resolve(), []
+    for folder in _skill_folders(base):
+        if folder.resolve() in gated or not folder.is_relative_to(root):
+            continue
+        tests = tests_of(folder, base)
+        if base.has_changed([folder, root / SETTINGS_NAME, *tests]):
+            base.copy([folder])
+            if tests or case_files_in(base.place_of(folder)):
+                left_out.append(folder.relative_to(root).as_posix())
+    return left_out
+
+
+def _skill_folders(base: MergeBase) -> list[Path]:
+    paths = (base.repository / name for name in base.files if name.endswith(SKILL_NAMES))
+    return [path.parent for path in paths if path.name in SKILL_NAMES]
 
 
 def _former_folder(suite: Suite, base: MergeBase) -> Path | None:
     """The same folder or, after a rename, that of the most alike skill that is now gone."""
-    skills = [base.repository / name for name in base.files if name.endswith(SKILL_NAMES)]
-    skills = [path for path in skills if path.name in SKILL_NAMES]
-    if any(path.parent == suite.folder.resolve() for path in skills):
-        return suite.folder.resolve()
-    gone = [path for path in skills if not path.exists()]
+    for folder in (suite.folder, suite.folder.resolve()):
+        base.copy(folder / name for name in SKILL_NAMES)
+        place = base.place_of(folder)
+        if base.holds(place) and skill_file_in(place):
+            return folder
+    gone = [folder for folder in _skill_folders(base) if not skill_file_in(folder)]
     base.copy(gone)
+    case_files = {read_file(path).digest for path in case_files_in(suite.folder)}
 
-    def likeness(path: Path) -> float:
+    def likeness(folder: Path) -> float:
+        place = base.place_of(folder)
         try:
-            old = read_skill(base.place_of(path), path.parent.name)
+            old = read_skill(skill_file_in(place) or place, folder.name)
+            same_cases = any(read_file(path).digest in case_files for path in case_files_in(place))
         except InputError:
             return 0
         texts = difflib.SequenceMatcher(None, old.prompt.split(), suite.skill.prompt.split())
-        return texts.ratio() + (old.name == suite.skill.name)
+        return texts.ratio() + (old.name == suite.skill.name) + same_cases
 
-    best = max(gone, key=likeness, default=None)
-    return best.parent if best and likeness(best) >= _LIKENESS_OF_A_RENAME else None
-
-
-def _altered_settings(old: Sequence[Path], new: Sequence[Path]) -> list[str]:
-    def written(folders: Sequence[Path]) -> dict[str, str]:
-        layers = [file_layer(folder / SETTINGS_NAME).values for folder in folders]
-        return {k: json.dumps(v, default=str) for layer in layers for k, v in layer.items()}
-
-    before, after = written(old), written(new)
-    return [
-        f"{key}: {one_line(before.get(key, 'unset'))} -> {one_line(after.get(key, 'unset'))}"
-        for key in before | after
-        if before.get(key) != after.get(key)
-    ]
+    score, best = max(((likeness(folder), folder) for folder in gone), default=(0, None))
+    return best if score >= _LIKENESS_OF_A_RENAME else None
 
 
-def _compare_cases(old: Sequence[Case], suite: Suite, changes: SuiteChanges) -> None:
-    """Match by content before id, since deleting a line renumbers the default ids after it."""
-    left = list(old)
-    unmatched = [case for case in suite.all_cases if case.task]
-    for likeness in (_content, lambda case: case.task, lambda case: case.line_id or case.id):
-        waiting: dict[object, list[Case]] = {}
-        for case in left:
-            waiting.setdefault(likeness(case), []).append(case)
-        strangers = []
-        for case in unmatched:
-            if not (matches := waiting.get(likeness(case))):
-                strangers.append(case)
-                continue
-            former = matches.pop(0)
-            if likeness is not _content:
-                changes.altered.append(case.id)
-                changes.regraded += [case.id] if former.grader != case.grader else []
-        left, unmatched = [case for group in waiting.values() for case in group], strangers
-    known = set(map(_content, old))
-    changes.new += [case.id for case in unmatched if _content(case) not in known]
-    changes.removed += [case.id for case in left]
+def _copy_suite(suite: Suite, was: Path, base: MergeBase) -> Path:
+    """Git has no earlier version of a file that it ignores, so both sides get today's."""
+    used = {suite.root / SETTINGS_NAME, suite.folder / SETTINGS_NAME}
+    used |= {suite.folder / name for name in suite.skill.files}
+    for case in suite.all_cases:
+        used |= {case.source, *case.files.values(), *grader_files(case, suite.folder).values()}
+    homes = {suite.folder, suite.folder.resolve()}
+    base.copy([was, *(path for path in used if homes.isdisjoint(path.parents))])
+    folder = base.place_of(was)
+    for path in base.beyond_git(filter(Path.is_file, used)):
+        home = next((home for home in homes if path.is_relative_to(home)), None)
+        twin = folder / path.relative_to(home) if home else base.place_of(path)
+        if not twin.exists() and base.holds(twin):
+            copy_file(path, twin)
+    return folder.resolve()
 
 
-def _content(case: Case) -> object:
-    files = sorted((name, read_file(path).digest) for name, path in case.files.items())
-    return (case.task, repr(case.grader), case.reference_text, case.trigger, *files)
+def _with_files(old: Suite, new: Suite) -> Skill:
+    """A case that comes or goes must not move its input in or out of the skill on one side."""
+    by_old, by_new = (each.skill_filter(old.root, old.folder, old.skill) for each in (old, new))
 
+    def keep(path: Path) -> bool:
+        still_there = path.relative_to(old.folder).as_posix() in new.skill.files
+        return still_there or (by_old(path) and by_new(path))
 
-def _compare_tests(suite: Suite, base: MergeBase, changes: SuiteChanges) -> None:
-    """A test is its file: a change to a helper or a parameter beside it alters it too."""
-    tests = [case for case in suite.all_cases if case.python]
-    files = {*base.marked_tests, *(suite.root / case.id.partition("::")[0] for case in tests)}
-    base.copy(files)
-    for path in sorted(files):
-        before, after = (
-            p.read_bytes() if p.is_file() else b"" for p in (base.place_of(path), path)
-        )
-        own = [c.id for c in tests if suite.root / c.id.partition("::")[0] == path]
-        if before == after or not (own or suite.name.encode() in before):
-            continue
-        old, new = ({name.decode() for name in _TEST.findall(text)} for text in (before, after))
-        changes.removed += [f"{base.name_of(path)}::{name}" for name in sorted(old - new)]
-        for name in (name for name in own if name not in (*changes.new, *changes.altered)):
-            is_new = name.partition("[")[0].rpartition("::")[2] not in old
-            for listed in (changes.new,) if is_new else (changes.altered, changes.regraded):
-                listed.append(name)
-
-
-_TEST = re.compile(rb"def (test\w*)\([^)]*\bagent\b")
+    return replace(old.skill, files=read_files(list_files(old.folder, keep)))

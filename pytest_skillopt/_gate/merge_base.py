@@ -2,118 +2,176 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 import tempfile
-import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from pytest_skillopt._core.errors import InputError, Problem
 
 _FLAG = "--skillopt-base"
 _PULL_REQUEST_BASE = ("GITHUB_BASE_REF", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME")
 _DEFAULT_BRANCHES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
+_LINK, _SUBMODULE = "120000", "160000"
 
 
 class MergeBase:
+    """Paths are those of the working tree. `place_of` gives each one's twin in a scratch copy."""
+
     def __init__(self, root: Path, ref: str | None) -> None:
-        self.repository = root
+        self.root = self.repository = root
         if (top := self._ask("rev-parse", "--show-toplevel")) is None:
             cause = "the gate compares with an earlier commit, and git finds no repository here"
             raise InputError(Problem(root, cause, "check that `git status` works in this folder"))
         self.repository = Path(top).resolve()
-        self.ref = self._resolve(
-            ref or next(filter(None, map(os.getenv, _PULL_REQUEST_BASE)), None)
-        )
+        self.ref = self._resolve(ref)
         if (commit := self._ask("merge-base", "--end-of-options", self.ref, "HEAD")) is None:
             cause = f"this clone has no commit that {self.ref} and HEAD share"
-            raise InputError(Problem(_FLAG, cause, self._mend_history() or "name another ref"))
+            fix = self._how_to_fetch(self.ref) if self._is_shallow else "name another ref"
+            raise InputError(Problem(_FLAG, cause, fix))
         self.commit = commit
         self._scratch = tempfile.TemporaryDirectory(prefix="skillopt-base-")
         self._copy = Path(self._scratch.name).resolve() / "tree" / self.repository.name
         self._copied: set[str] = set()
-        self._lock = threading.Lock()
 
     @cached_property
-    def files(self) -> list[str]:
-        return _names(self._git("ls-tree", "-rz", "--name-only", self.commit))
-
-    def name_of(self, path: Path) -> str:
-        return Path(os.path.relpath(path.parent.resolve() / path.name, self.repository)).as_posix()
-
-    def place_of(self, path: Path) -> Path:
-        """Where `copy` puts the base's version of a path in the working tree."""
-        return Path(os.path.normpath(self._copy / self.name_of(path)))
-
-    def copy(self, paths: Iterable[Path]) -> None:
-        """Write out these files and folders as git would check them out, and what they link to."""
-        wanted = {self.name_of(path) for path in paths}
-        with self._lock:
-            while names := [name for name in self._under(wanted) if name not in self._copied]:
-                self._copied.update(names)
-                stdin = b"\0".join(map(os.fsencode, names))
-                prefix = f"--prefix={self._copy}/"
-                self._git("checkout-index", "-z", "--stdin", prefix, stdin=stdin, index=self._index)
-                links = [self._copy / name for name in names if (self._copy / name).is_symlink()]
-                wanted = {os.path.relpath(link.resolve(), self._copy) for link in links}
-
-    def ignored_under(self, folder: Path) -> set[Path]:
-        options = ("-z", "--others", "--ignored", "--exclude-standard")
-        names = _names(self._git("ls-files", *options, "--", self.name_of(folder)))
-        return {self.repository / name for name in names}
+    def files(self) -> dict[str, str]:
+        """Each file's git mode, by its name from the top of the repository."""
+        entries = (line.partition("\t") for line in self._list("ls-tree", "-rz", self.commit))
+        return {name: about[:6] for about, _, name in entries if about[:6] != _SUBMODULE}
 
     @cached_property
     def marked_tests(self) -> list[Path]:
-        found = self._ask("grep", "-lzF", "mark.skill", self.commit) or ""
-        names = (name.partition(":")[2] for name in found.split("\0"))
-        return [self.repository / name for name in names if name.endswith(".py")]
+        found = self._ask("grep", "-lzF", "--no-color", "mark.skill", self.commit, "--", "*.py")
+        names = (found or "").split("\0")[:-1]
+        return [self.repository / name.partition(":")[2] for name in names]
+
+    def name_of(self, path: Path) -> str:
+        """Links below the rootdir are not followed: at the base they may have led elsewhere."""
+        if path.is_relative_to(self.root):
+            path = self.root.resolve() / path.relative_to(self.root)
+        return Path(os.path.relpath(path, self.repository)).as_posix()
+
+    def place_of(self, path: Path) -> Path:
+        name = self.name_of(path)
+        return self._copy / ("../outside" if _leaves(name) else name)
+
+    def holds(self, place: Path) -> bool:
+        """Whether a place is really in the copy, where a link may lead out of the repository."""
+        return place.resolve().is_relative_to(self._copy)
+
+    def copy(self, paths: Iterable[Path]) -> None:
+        """Write out these files and folders as they were, and what they linked to."""
+        wanted = {self.name_of(path) for path in paths}
+        while names := [name for name in self._under(wanted) if name not in self._copied]:
+            self._copied.update(names)
+            links = {name for name in names if self.files[name] == _LINK}
+            differing = links | self._modified(names)
+            self._git("checkout-index", "-z", "--stdin", f"--prefix={self._copy}/", stdin=differing)
+            # Git calls a file unchanged whatever its line ends, so a new checkout could differ.
+            for name in set(names) - differing:
+                copy_file(self.repository / name, self._copy / name)
+            wanted = {self._relink(name) for name in links}
+
+    def has_changed(self, paths: Iterable[Path]) -> bool:
+        """Whether a file that the base had under these paths is altered or gone."""
+        return bool(self._modified(self._under({self.name_of(path) for path in paths})))
+
+    def beyond_git(self, paths: Iterable[Path]) -> set[Path]:
+        """Those that this repository cannot track: ignored, outside it, or in a submodule."""
+        names = {path: self.name_of(path.resolve()) for path in paths}
+        own = {
+            name
+            for name in names.values()
+            if not _leaves(name)
+            and not any((self.repository / p / ".git").exists() for p in Path(name).parents[:-1])
+        }
+        asked = [f"./{name}" for name in own - self.files.keys()]
+        ignored = (asked and self._ask("check-ignore", "-z", "--stdin", stdin=asked)) or ""
+        own -= {name.removeprefix("./") for name in ignored.split("\0")}
+        return {path for path, name in names.items() if name not in own}
 
     def close(self) -> None:
         self._scratch.cleanup()
 
-    @cached_property
-    def _index(self) -> Path:
-        index = Path(self._scratch.name) / "index"
-        self._git("-c", "core.splitIndex=false", "read-tree", self.commit, index=index)
-        return index
-
     def _under(self, wanted: set[str]) -> list[str]:
+        """The files at or under these names, and the links on the way to them."""
         folders = tuple("" if name == "." else f"{name}/" for name in wanted)
-        return [name for name in self.files if name in wanted or name.startswith(folders)]
+        ways = wanted | {str(parent) for name in wanted for parent in PurePosixPath(name).parents}
+        return [name for name in self.files if name in ways or name.startswith(folders)]
 
-    def _resolve(self, ref: str | None) -> str:
-        for name in (ref, f"origin/{ref}") if ref else _DEFAULT_BRANCHES:
+    def _modified(self, names: Collection[str]) -> set[str]:
+        if not names:
+            return set()
+        patterns = (f":(literal){name}" for name in names)
+        return set(self._list("ls-files", "-z", "--modified", "--", *patterns))
+
+    def _relink(self, name: str) -> str:
+        """Keep a link inside the copy if it led into the repository. Returns where it led."""
+        link = self._copy / name
+        if not link.is_symlink():
+            return name
+        target = Path(os.path.normpath((self.repository / name).parent / link.readlink()))
+        link.unlink()
+        link.symlink_to(target if _leaves(self.name_of(target)) else self.place_of(target))
+        return self.name_of(target)
+
+    def _resolve(self, named: str | None) -> str:
+        branch = next(filter(None, map(os.getenv, _PULL_REQUEST_BASE)), None)
+        choices: Iterable[str] = (f"origin/{branch}", branch) if branch else _DEFAULT_BRANCHES
+        for name in (named, f"origin/{named}") if named else choices:
             if self._ask("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}"):
                 return name
+        ref = named or branch
         cause = f"this clone has no {ref!r}" if ref else "this clone has no default branch"
-        branch = (ref or "main").removeprefix("origin/")
-        refspec = shlex.quote(f"+refs/heads/{branch}:refs/remotes/origin/{branch}")
-        fix = self._mend_history() or f"run `git fetch origin {refspec}`, or name another ref"
-        raise InputError(Problem(_FLAG, cause, fix))
+        raise InputError(Problem(_FLAG, cause, self._how_to_fetch(ref)))
 
-    def _mend_history(self) -> str | None:
-        if self._ask("rev-parse", "--is-shallow-repository") != "true":
-            return None
-        return (
-            "it is shallow: run `git fetch --unshallow origin "
-            "'+refs/heads/*:refs/remotes/origin/*'`, or give actions/checkout `fetch-depth: 0`"
-        )
+    def _how_to_fetch(self, ref: str | None) -> str:
+        remotes = (self._ask("remote") or "").split()
+        remote = next((name for name in remotes if (ref or "").startswith(f"{name}/")), "origin")
+        if remote not in remotes:
+            return f"name a branch or commit that it has, as {_FLAG}=REF"
+        deepen = ["--unshallow"] if self._is_shallow else []
+        refspec = f"+refs/heads/*:refs/remotes/{remote}/*"
+        command = shlex.join(["git", "fetch", *deepen, "--tags", remote, refspec])
+        if not ref:
+            command += " && git remote set-head origin --auto"
+        if deepen:
+            return f"it is shallow: run `{command}`, or give actions/checkout `fetch-depth: 0`"
+        return f"run `{command}`, or name another ref"
 
-    def _ask(self, *arguments: str) -> str | None:
+    @property
+    def _is_shallow(self) -> bool:
+        return self._ask("rev-parse", "--is-shallow-repository") == "true"
+
+    @cached_property
+    def _index(self) -> str:
+        """An index of our own, which holds the base."""
+        index = str(Path(self._scratch.name) / "index")
+        self._git("read-tree", self.commit, index=index)
+        return index
+
+    def _list(self, *arguments: str) -> list[str]:
+        return self._git(*arguments).split("\0")[:-1]
+
+    def _ask(self, *arguments: str, stdin: Iterable[str] = ()) -> str | None:
         try:
-            return self._git(*arguments).removesuffix("\n")
+            return self._git(*arguments, stdin=stdin).removesuffix("\n")
         except InputError:
             return None
 
-    def _git(self, *arguments: str, stdin: bytes = b"", index: Path | None = None) -> str:
-        env = {**os.environ, "GIT_LITERAL_PATHSPECS": "1", "GIT_OPTIONAL_LOCKS": "0"}
-        if index:
-            env["GIT_INDEX_FILE"] = str(index)
-        command = ["git", "-c", f"core.hooksPath={os.devnull}", *arguments]
+    def _git(self, *arguments: str, stdin: Iterable[str] = (), index: str | None = None) -> str:
+        env = dict(os.environ)
+        if index or arguments[0] in ("checkout-index", "ls-files"):
+            env["GIT_INDEX_FILE"] = index or self._index
+        settings = (f"core.hooksPath={os.devnull}", "core.splitIndex=false", "core.fsmonitor=false")
+        command = ["git", *(word for each in settings for word in ("-c", each)), *arguments]
+        names = b"".join(os.fsencode(name) + b"\0" for name in stdin)
         try:
             done = subprocess.run(
-                command, cwd=self.repository, env=env, input=stdin, capture_output=True, check=True
+                command, cwd=self.repository, env=env, input=names, capture_output=True, check=True
             )
         except (OSError, subprocess.CalledProcessError) as error:
             why = os.fsdecode(getattr(error, "stderr", b"")).strip() or error
@@ -121,5 +179,14 @@ class MergeBase:
         return os.fsdecode(done.stdout)
 
 
-def _names(listing: str) -> list[str]:
-    return listing.split("\0")[:-1]
+def copy_file(source: Path, target: Path) -> None:
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, target)
+    except OSError as error:
+        cause = f"cannot copy it beside the merge base's files: {error.strerror}"
+        raise InputError(Problem(source, cause, "check its permissions and the disk")) from None
+
+
+def _leaves(name: str) -> bool:
+    return name.partition("/")[0] == ".."

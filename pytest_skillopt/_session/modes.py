@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.text import listing, shown
-from pytest_skillopt._gate.baseline import vanished_case_files
+from pytest_skillopt._gate.baseline import suites_left_out
 from pytest_skillopt._gate.merge_base import MergeBase
 from pytest_skillopt._modes.gate import Gate
 from pytest_skillopt._modes.job import Job
@@ -62,9 +62,9 @@ class ModeMaker:
     def notes(self, modes: Sequence[Mode]) -> list[str]:
         """What concerns the run as a whole. It goes into the first suite's report too."""
         gates = [mode for mode in modes if isinstance(mode, Gate)]
-        if not gates or not (gone := vanished_case_files(self._base, [g.baseline for g in gates])):
+        if not gates or not (gone := suites_left_out(self._base, [g.baseline for g in gates])):
             return []
-        note = f"This change deletes case files, which no longer guard anything: {listing(gone)}."
+        note = f"This change touches suites that have no verdict in this run: {listing(gone)}."
         gates[0].report.notes.append(note)
         return [shown(note)]
 
