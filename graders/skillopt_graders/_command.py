@@ -15,6 +15,7 @@ from skillopt_graders._grader import Grade, Grader, GraderError, Need, quoted, s
 from skillopt_graders._process import Finished, ProcessError, run_process
 from skillopt_graders._reply import Context, Reply
 from skillopt_graders._sandbox import sandboxed, unwrapped
+from skillopt_graders._scratch import Scratch
 from skillopt_graders._text import graded_text
 
 OUTPUT_BYTES = 8_000_000
@@ -52,8 +53,7 @@ class Command(Grader):
 
     def grade(self, reply: Reply) -> Grade:
         try:
-            with _scratch_folder() as name:
-                scratch = Path(name).resolve()
+            with _scratch_folder() as scratch:
                 places = _lay_out(reply, scratch)
                 finished = self._run(reply._context, places, scratch)
                 output = _without_paths(finished, places, scratch)
@@ -92,13 +92,9 @@ class Command(Grader):
         return (self.cmd,)
 
 
-def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+def _scratch_folder() -> Scratch:
     parent = os.path.realpath(tempfile.gettempdir())
-    return tempfile.TemporaryDirectory(
-        prefix="skillopt-",
-        dir=parent if shlex.quote(parent) == parent else "/tmp",
-        ignore_cleanup_errors=True,
-    )
+    return Scratch("command", Path(parent if shlex.quote(parent) == parent else "/tmp"))
 
 
 def _lay_out(reply: Reply, scratch: Path) -> dict[str, Path]:
