@@ -40,6 +40,7 @@ class ClaudeCode(Agent):
         r"|CERT_STORE$|DISABLE_EXPERIMENTAL_BETAS$|USE_(BEDROCK|VERTEX|FOUNDRY|MANTLE|ANTHROPIC_))"
     )
     sandbox_programs = ("bwrap", "socat")
+    reports_cost = True
 
     def __init__(self, spec: ModelSpec, *, root: Path, timeout: float) -> None:
         super().__init__(spec, root=root, timeout=timeout)
