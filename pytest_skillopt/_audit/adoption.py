@@ -1,11 +1,12 @@
 """Putting a trained skill in place of the live one, and taking that back."""
 
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
 from pytest_skillopt._audit.objections import objections_to
-from pytest_skillopt._audit.record import read_audits
-from pytest_skillopt._audit.trained import OUT, Trained, absolute, near, sha256
+from pytest_skillopt._audit.record import Audit, read_audits
+from pytest_skillopt._audit.trained import OUT, TEXT_SUFFIXES, Trained, absolute, near, sha256
 from pytest_skillopt._core import limits, live_files
 from pytest_skillopt._core.errors import InputError, Problem, SkilloptError
 from pytest_skillopt._core.files import make_private_folder, read_exact_text
@@ -24,7 +25,7 @@ def live_skill(trained: Trained, project: Path, named: Path | None) -> Path:
     real = path.resolve()
     if not any(map(real.is_relative_to, projects)):
         cause = f"the run is for {real}, which lies outside this project"
-    elif not {path.suffix.lower(), real.suffix.lower()} <= {".md", ".txt"}:
+    elif not {path.suffix.lower(), real.suffix.lower()} <= TEXT_SUFFIXES:
         cause = f"the run is for {real}, which does not look like a skill"
     else:
         return path
@@ -35,16 +36,17 @@ def live_skill(trained: Trained, project: Path, named: Path | None) -> Path:
 def adopt(trained: Trained, live: Path, fixed: Path | None, *, force: bool) -> list[str]:
     """Returns what to tell the user."""
     training, text = trained.training, trained.text_to_ship(fixed)
+    audits = read_audits(trained.folder)
+    other = [] if fixed else _passed_fix(trained, audits)
     if not fixed and training.best_sha256 == training.seed_sha256:
         if trained.report.verdict == "incomplete":
             raise SkilloptError("the training is incomplete, and has nothing to adopt yet")
-        return [f"The training left {near(live)} as it was, so there is nothing to adopt."]
+        return [f"The training left {near(live)} as it was, so there is nothing to adopt.", *other]
     old = read_exact_text(live, limits.SKILL_BYTES)
     new = redact_added(old, text)
     if new == old:
         return [f"{near(live)} is this skill already."]
 
-    audits = read_audits(trained.folder)
     replaceable = {training.seed_sha256}
     if fixed:  # A fix may follow the adoption of what it mends.
         replaceable |= {
@@ -58,8 +60,9 @@ def adopt(trained: Trained, live: Path, fixed: Path | None, *, force: bool) -> l
     audit = trained.command("audit", *(("--fixed", near(fixed)) if fixed else ()))
     against = objections_to(sha256(text), trained, audits, audit)
     if against.refusals and not force:
-        reasons = "".join(f"\n  - {reason}" for reason in against.refusals)
-        raise SkilloptError(f"nothing was adopted.{reasons}\nTo adopt it anyway, add --force.")
+        reasons = (f"  - {reason}" for reason in against.refusals)
+        lines = ["nothing was adopted.", *reasons, *other, "To adopt it anyway, add --force."]
+        raise SkilloptError("\n".join(lines))
 
     make_private_folder(trained.folder / BACKUPS)
     backup = trained.folder / BACKUPS / str(max(_numbers(trained), default=0) + 1)
@@ -72,7 +75,18 @@ def adopt(trained: Trained, live: Path, fixed: Path | None, *, force: bool) -> l
         *[f"Its test score went {against.scores}."] * bool(against.scores),
         *(f"forced: {refusal}" for refusal in against.refusals),
         *(f"caution: {caution}" for caution in against.cautions),
+        *other,
         f"To take it back: {trained.command('adopt', *named, '--undo')}",
+    ]
+
+
+def _passed_fix(trained: Trained, audits: Sequence[Audit]) -> list[str]:
+    """A reminder, since `adopt RUN` after a fix is an easy slip."""
+    return [
+        "Your fix passed its audit. To adopt that: "
+        + trained.command("adopt", "--fixed", near(trained.root / last.skill))
+        for last in [each for each in audits if each.training == trained.id][-1:]
+        if last.rescoring and not (last.error or last.failures)
     ]
 
 

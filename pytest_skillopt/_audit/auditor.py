@@ -10,8 +10,8 @@ from pytest_skillopt._audit.record import Audit, Finding, read_audits, write_aud
 from pytest_skillopt._audit.rescoring import Rescorer
 from pytest_skillopt._audit.review import LONGEST_SKILL, review
 from pytest_skillopt._audit.subject import Subject
-from pytest_skillopt._audit.trained import Trained, sha256
-from pytest_skillopt._audit.views import REPORT, render_markdown
+from pytest_skillopt._audit.trained import AUDIT_REPORT, Trained, sha256
+from pytest_skillopt._audit.views import render_markdown
 from pytest_skillopt._core.errors import SkilloptError
 from pytest_skillopt._core.files import write_atomically
 from pytest_skillopt._core.text import one_line, shown
@@ -25,7 +25,9 @@ _LIVE_ROUNDS_WITHIN = timedelta(days=1)
 _NOT_REVIEWED = "Faithfulness, trigger precision, fit and shell advice were not reviewed"
 
 
-def run_audit(subject: Subject, *, review: bool, fresh: bool, say: Callable[[str], None]) -> Audit:
+def run_audit(
+    subject: Subject, *, ask_models: bool, fresh: bool, say: Callable[[str], None]
+) -> Audit:
     history = read_audits(subject.out)
     trained, suite = subject.trained, subject.suite
     audit = Audit(
@@ -36,9 +38,13 @@ def run_audit(subject: Subject, *, review: bool, fresh: bool, say: Callable[[str
     earlier = [each for each in history if _is_same_series(each, audit)]
     _check(subject, audit)
     with Run(suite.root, [suite.settings], fresh=fresh) as run:
-        model, why_not = _reviewer(run, subject) if review else (None, "--no-model was given")
-        rescorer = Rescorer(run, subject, trained) if trained and subject.is_fix else None
-        audit.round = _round(audit, earlier, reviewed=model is not None)
+        model, why_not = _reviewer(run, subject) if ask_models else (None, "--no-model was given")
+        rescorer = None
+        if trained and subject.is_fix and ask_models:
+            rescorer = Rescorer(run, subject, trained)
+        elif subject.is_fix:
+            audit.notes.append("The fix was not scored, since that calls the target.")
+        audit.round = _round(audit, earlier, reviewed=bool(model), scored=bool(rescorer))
         _carry_over_review(audit, earlier)
         if not audit.reviewer and not model:
             audit.notes.append(f"{_NOT_REVIEWED}: {why_not}.")
@@ -81,7 +87,7 @@ def _reviewer(run: Run, subject: Subject) -> tuple[Model | None, str]:
     settings = subject.suite.settings
     if (spec := named_optimizer(settings)) is None:
         return None, "no model is named. Give --model SPEC, or --model handoff if you have no key"
-    model = run.model(spec, settings)
+    model = run.model(spec, settings, backends=subject.extensions.backends)
     if model.small:
         return None, f"{spec.model} is too small to judge them. Give a larger --model, or handoff"
     model.refuse_cost_cap_without_price()
@@ -128,10 +134,11 @@ def _is_same_series(earlier: Audit, audit: Audit) -> bool:
     return earlier.skill == audit.skill and audit.started - earlier.started < _LIVE_ROUNDS_WITHIN
 
 
-def _round(audit: Audit, earlier: Sequence[Audit], reviewed: bool) -> int:
-    """An audit that did not finish is no round, and adding the model's review completes one."""
+def _round(audit: Audit, earlier: Sequence[Audit], *, reviewed: bool, scored: bool) -> int:
+    """An audit that did not finish is no round, and adding a review or a score completes one."""
     for last in [each for each in earlier if not each.error][-1:]:
-        completes = reviewed and not last.reviewer and last.sha256 == audit.sha256
+        adds = (reviewed and not last.reviewer) or (scored and not last.rescoring)
+        completes = adds and last.sha256 == audit.sha256
         return last.round + (not completes)
     return 1
 
@@ -139,4 +146,6 @@ def _round(audit: Audit, earlier: Sequence[Audit], reviewed: bool) -> int:
 def _save(subject: Subject, audits: list[Audit]) -> None:
     subject.out.mkdir(parents=True, exist_ok=True)
     write_audits(subject.out, audits)
-    write_atomically(subject.out / REPORT, render_markdown(audits[-1]).encode(errors="replace"))
+    write_atomically(
+        subject.out / AUDIT_REPORT, render_markdown(audits[-1]).encode(errors="replace")
+    )

@@ -29,7 +29,7 @@ def check_frontmatter(subject: Subject) -> Iterator[Finding]:
         parse_yaml(text[: min(text.rfind("\n", 0, end - 1), limits.SETTINGS_BYTES)], "")
     except InputError as error:
         first = error.problems[0]
-        problem = f"Strict agents will skip the skill, since {first.cause}."
+        problem = f"A strict agent would skip the skill, since {first.cause}."
         fix = f"{first.fix[0].upper()}{first.fix[1:]}."
         yield Finding(
             severity="WARN", check="frontmatter", problem=problem, fix=fix, line=first.line

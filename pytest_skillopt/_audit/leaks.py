@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from pytest_skillopt._audit.record import Finding, Severity
@@ -13,11 +13,12 @@ from pytest_skillopt._core.redaction import redact
 from pytest_skillopt._core.text import one_line
 from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.skill import NO_SKILL
-from pytest_skillopt._training.copying import Originals
+from pytest_skillopt._training.copying import Originals, _words
 from skillopt_graders import Grade
 
-_SENTENCE = re.compile(r"[^.:?!\n]*[.:?!\n]?")
+_SENTENCE = re.compile(r"[^.:?!。：？！\n]*[.:?!。：？！\n]?")
 _SHARED_BY = 3
+_SHORTEST_SENTENCE = 5
 
 
 def check_leaks(subject: Subject) -> Iterator[Finding]:
@@ -28,49 +29,75 @@ def check_leaks(subject: Subject) -> Iterator[Finding]:
             severity="WARN",
             check="leaks",
             problem=f"The case files could not be read, so leaks may have been missed: {cause}",
-            fix="Mend them. If a conftest.py defines their graders, compare them by eye.",
+            fix="Mend them. If a conftest.py defines their graders, audit without --no-model.",
         )
-    train, examples = subject.train_ids(), subject.suite.settings.examples
-    cases = _without_shared_wording(subject.cases())
-    tasks = [c for c in cases if not c.trigger and not (examples and c.id in train)]
-    # Answers and trigger phrases are often written from the skill, and not the other way round.
-    suspects: list[tuple[Originals, Severity]] = [
-        (_originals(tasks, answers=False), "FAIL"),
-        (_originals((c for c in cases if c.id not in train or not examples), answers=True), "WARN"),
-    ]
+    allowed = subject.train_ids() if subject.suite.settings.examples else set()
+    cases = [case for case in _without_shared_wording(subject.cases()) if case.id not in allowed]
+    suspects = list(_suspects(subject, cases))
     for first_line, lines in _paragraphs(subject.text):
-        if finding := _leak_in(lines, suspects, subject.seed):
-            yield finding.model_copy(update={"line": first_line + (finding.line or 0)})
+        text = "\n".join(lines)
+        for suspect in suspects:
+            if copied := suspect.copied_by(text):
+                at = suspect.place_in(lines)
+                problem = f"This copies {copied}, which makes scores look too good."
+                yield Finding(
+                    severity=suspect.severity,
+                    check="leaks",
+                    problem=problem + suspect.note,
+                    fix="State the general rule in other words, or change the case.",
+                    line=first_line + at,
+                    quote=lines[at],
+                )
+                break
 
 
-def _leak_in(
-    lines: list[str], suspects: Sequence[tuple[Originals, Severity]], seed: str | None
-) -> Finding | None:
-    text = "\n".join(lines)
-    found = [(o, severity) for o, severity in suspects if o.copied_by("", text)]
-    added = [o for o, _ in found if seed is not None and o.copied_by(seed, text)]
-    if not found:
-        return None
-    originals, severity = found[0]
-    before = ""
-    if added and seed is not None:
-        originals, severity, before = added[0], "FAIL", seed
-    pairs = ["\n".join(lines[n : n + 2]) for n in range(len(lines))]
-    places = (
-        n for texts in (lines, pairs) for n, t in enumerate(texts) if _new(originals, before, t)
+@dataclass(frozen=True)
+class _Suspect:
+    originals: Originals
+    severity: Severity
+    seed: str = ""
+    """What this held does not count."""
+    note: str = ""
+
+    def copied_by(self, text: str) -> str | None:
+        # The first test is the quick one, as it does not read the seed.
+        return self.originals.copied_by("", text) and self.originals.copied_by(self.seed, text)
+
+    def place_in(self, lines: list[str]) -> int:
+        pairs = ["\n".join(lines[n : n + 2]) for n in range(len(lines))]
+        found = (n for texts in (lines, pairs) for n, t in enumerate(texts) if self.copied_by(t))
+        return next(found, 0)
+
+
+def _suspects(subject: Subject, cases: Sequence[Case]) -> Iterator[_Suspect]:
+    """Worst first. Added text may share nothing with a case.
+
+    Cases are often written from the author's own text, so there only a whole sentence counts, and
+    an answer or a trigger phrase is no FAIL.
+    """
+    if subject.seed is not None:
+        yield _Suspect(_originals(cases, answers=True), "FAIL", subject.seed)
+    held = f" {' '.join(_words(subject.text))} "
+
+    def is_quoted(*texts: str) -> bool:
+        sentences = (_words(each) for text in texts for each in _SENTENCE.findall(text))
+        return any(len(s) >= _SHORTEST_SENTENCE and f" {' '.join(s)} " in held for s in sentences)
+
+    tasks = (c if is_quoted(c.task) else replace(c, task="") for c in cases if not c.trigger)
+    if subject.seed is None:
+        yield _Suspect(_originals(tasks, answers=False), "FAIL")
+        note = " If the case was written from the skill, it is only an easy case."
+    else:
+        note = " The seed had it already."
+        yield _Suspect(_originals(tasks, answers=False), "WARN", note=note)
+    others = (
+        case
+        for case in cases
+        if is_quoted(
+            case.task, case.reference_text, *(case.grader._wanted() if case.grader else ())
+        )
     )
-    at = next(places, 0)
-    problem = f"This copies {originals.copied_by(before, text)}, which makes scores look too good."
-    if seed is not None and not added:
-        severity, problem = "WARN", f"{problem} The seed had it already."
-    fix = "State the general rule in other words, or change the case."
-    return Finding(
-        severity=severity, check="leaks", problem=problem, fix=fix, line=at, quote=lines[at]
-    )
-
-
-def _new(originals: Originals, before: str, text: str) -> bool:
-    return bool(originals.copied_by("", text) and originals.copied_by(before, text))
+    yield _Suspect(_originals(others, answers=True), "WARN", note=note)
 
 
 def _originals(cases: Iterable[Case], answers: bool) -> Originals:

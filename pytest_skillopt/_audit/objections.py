@@ -5,8 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pytest_skillopt._audit.record import Audit
-from pytest_skillopt._audit.trained import Trained, near
-from pytest_skillopt._audit.views import REPORT
+from pytest_skillopt._audit.trained import AUDIT_REPORT, Trained, near
 from pytest_skillopt._core.errors import InputError
 from pytest_skillopt._core.text import one_line
 from pytest_skillopt._reports.folder import read_report
@@ -41,7 +40,7 @@ def objections_to(sha256: str, trained: Trained, audits: Sequence[Audit], audit:
     elif not own[-1].reviewer:
         found.cautions.append(f"No model reviewed it in the audit. Run: {audit} --model SPEC")
     elif len(own[-1].findings) > len(own[-1].failures):
-        found.cautions.append(f"Its audit has warnings: see {near(trained.folder / REPORT)}")
+        found.cautions.append(f"Its audit has warnings: see {near(trained.folder / AUDIT_REPORT)}")
     return found
 
 

@@ -28,7 +28,8 @@ class Rescorer:
         self._trained = trained
         self._cases = _test_cases(subject, trained)
         suite = replace(subject.suite, settings=_as_in_training(subject.suite.settings, trained))
-        self.job = Job(run, suite, selected={case.id for case in self._cases})
+        names = {case.id for case in self._cases}
+        self.job = Job(run, suite, selected=names, backends=subject.extensions.backends)
         self.job.refuse_obstacles(self._cases)
 
     def score(self) -> Rescoring:
@@ -61,13 +62,11 @@ def _test_cases(subject: Subject, trained: Trained) -> list[Case]:
         f"then `{trained.command('adopt', '--fixed', near(subject.path), '--force')}`"
     )
     if not names:
-        cause, fix = (
-            "the training had no test split to score a fix on",
-            "add cases, and train again",
-        )
+        cause = "the training had no test split to score a fix on"
+        fix = "add cases, and train again"
     elif subject.unread:
-        cause = f"the case files cannot be read here: {subject.unread.problems[0].cause}"
-        fix = f"mend them or, if a conftest.py defines their graders, {by_pytest}"
+        cause = f"the case files cannot be read: {subject.unread.problems[0].cause}"
+        fix = "mend them"
     elif any(".py::" in name for name in missing):
         cause, fix = "its test split holds Python tests, which only pytest can run", by_pytest
     elif missing:

@@ -1,6 +1,6 @@
 """What is audited: a training's best skill, the user's fix of it, or a live skill."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from pytest_skillopt._audit.trained import (
     Trained,
     absolute,
     default_out,
+    fix_in_run,
     named_run,
     open_trained,
     run_folder,
@@ -16,6 +17,7 @@ from pytest_skillopt._audit.trained import (
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import InputError
 from pytest_skillopt._core.files import clean, read_exact_text
+from pytest_skillopt._modes.extensions import Extensions
 from pytest_skillopt._reports.folder import BEST_SKILL
 from pytest_skillopt._suites import frontmatter
 from pytest_skillopt._suites.case import Case
@@ -23,7 +25,6 @@ from pytest_skillopt._suites.readers import ReadContext
 from pytest_skillopt._suites.settings_files import Layer
 from pytest_skillopt._suites.skill import Skill, skill_file_in
 from pytest_skillopt._suites.suite import Suite, case_files_in, load_settings, read_case_files
-from skillopt_graders._parse import BUILT_IN, type_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,8 +36,9 @@ class Subject:
     out: Path
     trained: Trained | None
     is_fix: bool
+    extensions: Extensions
     unread: InputError | None
-    """Why the case files could not be read, as when a conftest.py defines their graders."""
+    """Why the case files could not be read."""
 
     @property
     def text(self) -> str:
@@ -65,12 +67,14 @@ class Subject:
 
 def find_subject(
     given: Path,
+    *,
     fixed: Path | None,
     case_file: Path | None,
     flags: Sequence[Layer],
     rootdir_for: RootdirFor,
+    extensions_for: Callable[[Path], Extensions],
 ) -> Subject:
-    trained = None
+    trained, fixed = None, fixed or fix_in_run(given)
     if fixed or named_run(given):
         trained = open_trained(run_folder(given, rootdir_for))
         path, text = absolute(fixed or trained.folder / BEST_SKILL), trained.text_to_ship(fixed)
@@ -91,7 +95,8 @@ def find_subject(
         settings=load_settings(root, folder, flags),
     )
     files = [absolute(case_file)] if case_file else case_files_in(folder) if folder.is_dir() else []
-    context = ReadContext(root, folder, suite.skill.name, {type_name(k): k for k in BUILT_IN})
+    extensions = extensions_for(folder)
+    context = ReadContext(root, folder, suite.skill.name, extensions.graders)
     unread = None
     try:
         suite = replace(suite, all_cases=read_case_files(files, context))
@@ -100,5 +105,11 @@ def find_subject(
             raise
         unread = error
     return Subject(
-        path=path, suite=suite, out=out, trained=trained, is_fix=bool(fixed), unread=unread
+        path=path,
+        suite=suite,
+        out=out,
+        trained=trained,
+        is_fix=bool(fixed),
+        extensions=extensions,
+        unread=unread,
     )

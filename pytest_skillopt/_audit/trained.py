@@ -16,6 +16,8 @@ from pytest_skillopt._suites.skill import skill_file_in
 from pytest_skillopt._suites.suite import slug_of, suite_name
 
 OUT = "skillopt-out"
+AUDIT_REPORT = "audit_report.md"
+TEXT_SUFFIXES = {".md", ".txt"}
 RootdirFor = Callable[[Path], Path]
 
 
@@ -71,8 +73,17 @@ def named_run(given: Path) -> Path | None:
         raise InputError(Problem(given, "there is no such file or folder", fix))
     if path.is_dir():
         return path if (path / TRAINING_REPORT).exists() or not skill_file_in(path) else None
-    is_ours = path.name in (BEST_SKILL, TRAINING_REPORT) or path.stem == "report"
-    return path.parent if is_ours and (path.parent / TRAINING_REPORT).exists() else None
+    if not (path.parent / TRAINING_REPORT).exists():
+        return None
+    # `--out` may have put the run beside the live skill.
+    return None if path.resolve() == open_trained(path.parent).skill_path.resolve() else path.parent
+
+
+def fix_in_run(given: Path) -> Path | None:
+    """A skill that the user has saved in a run's folder is their fix of that run."""
+    is_ours = given.name in (BEST_SKILL, "report.md", AUDIT_REPORT)
+    is_text = given.is_file() and given.suffix.lower() in TEXT_SUFFIXES
+    return given if is_text and not is_ours and named_run(given) else None
 
 
 def run_folder(given: Path, rootdir_for: RootdirFor) -> Path:

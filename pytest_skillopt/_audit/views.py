@@ -1,18 +1,18 @@
 """An audit as `audit_report.md`, and at the terminal."""
 
+import shlex
 import textwrap
 from collections.abc import Iterator
 
 from pytest_skillopt._audit.record import LAST_ROUND, Audit, Finding
 from pytest_skillopt._audit.subject import Subject
-from pytest_skillopt._audit.trained import near
+from pytest_skillopt._audit.trained import AUDIT_REPORT, near
 from pytest_skillopt._core.redaction import redact
 from pytest_skillopt._core.text import count, fenced, one_line, shown
+from pytest_skillopt._reports.folder import TRAINING_REPORT
 from pytest_skillopt._reports.markdown import escaped
 from pytest_skillopt._reports.outline import usage_lines
 from pytest_skillopt._reports.terminal import labelled
-
-REPORT = "audit_report.md"
 
 
 def render_markdown(audit: Audit) -> str:
@@ -25,10 +25,10 @@ def render_markdown(audit: Audit) -> str:
         lines += [f"## {text(_title(finding))}", "", text(finding.problem), ""]
         lines += [fenced(shown(finding.quote, 600)), ""] * bool(finding.quote)
         lines += [f"Fix: {text(finding.fix)}", ""] * bool(finding.fix)
-    origin = f"the training of {audit.training[:19]} UTC" if audit.training else "no training"
+    origin = f", for the training of {audit.training[:19]} UTC" if audit.training else ""
     facts = [
         *_facts(audit),
-        f"Audited at {audit.started:%Y-%m-%dT%H:%M:%S} UTC, for {origin}.",
+        f"Audited at {audit.started:%Y-%m-%dT%H:%M:%S} UTC{origin}.",
         f"It holds only for the file with SHA-256 {audit.sha256}.",
     ]
     return "\n".join([*lines, "## About this audit", "", *(f"- {text(f)}" for f in facts), ""])
@@ -46,7 +46,7 @@ def terminal_lines(audit: Audit, subject: Subject) -> Iterator[str]:
         yield from (_wrapped(one_line(detail, 1000), "    ", "    ") for detail in details)
     yield ""
     yield from (_wrapped(fact, "", "  ") for fact in _facts(audit))
-    yield f"wrote {near(subject.out / REPORT)}"
+    yield f"wrote {near(subject.out / AUDIT_REPORT)}"
     yield from _next_step(audit, subject)
 
 
@@ -91,15 +91,20 @@ def _facts(audit: Audit) -> Iterator[str]:
 
 def _next_step(audit: Audit, subject: Subject) -> Iterator[str]:
     trained = subject.trained
+    if trained is None and (subject.out / TRAINING_REPORT).exists():
+        command = shlex.join(["skillopt", "audit", near(subject.out)])
+        yield f"This was the live skill. To audit its training's result: {command}"
     if audit.error or trained is None:
         return
     fixed = ("--fixed", near(subject.path)) if subject.is_fix else ()
     if not audit.failures:
-        yield f"Next: {trained.command('adopt', *fixed)}"
+        if subject.is_fix or trained.training.best_sha256 != trained.training.seed_sha256:
+            verb = "audit" if subject.is_fix and not audit.rescoring else "adopt"
+            yield f"Next: {trained.command(verb, *fixed)}"
     elif audit.round < LAST_ROUND:
         copy = near(subject.path if subject.is_fix else trained.folder / "fixed.md")
-        step = f"mend {copy}" if subject.is_fix else f"copy the skill to {copy} and mend it"
-        yield f"Next: {step}, then run: {trained.command('audit', '--fixed', copy)}"
+        step = f"mend {copy}" if subject.is_fix else f"save a mended copy as {copy}"
+        yield f"Next: {step}, then run:\n  {trained.command('audit', '--fixed', copy)}"
     else:
         yield f"If the FAIL is mistaken: {trained.command('adopt', *fixed, '--force')}"
 

@@ -23,7 +23,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[Any]") -> None:
 
 def _run(arguments: argparse.Namespace) -> int:
     from pytest_skillopt._audit import adoption
-    from pytest_skillopt._audit.trained import open_trained, run_folder
+    from pytest_skillopt._audit.trained import fix_in_run, open_trained, run_folder
     from pytest_skillopt._cli.pytest_front import rootdir_for
     from pytest_skillopt._core.text import shown
 
@@ -32,7 +32,8 @@ def _run(arguments: argparse.Namespace) -> int:
     if arguments.undo:
         lines = adoption.undo(trained, live)
     else:
-        lines = adoption.adopt(trained, live, arguments.fixed, force=arguments.force)
+        fixed = arguments.fixed or fix_in_run(arguments.path)
+        lines = adoption.adopt(trained, live, fixed, force=arguments.force)
     for line in lines:
         print(shown(line))
     return 0

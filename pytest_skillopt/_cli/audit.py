@@ -30,14 +30,22 @@ def _run(arguments: argparse.Namespace) -> int:
     from pytest_skillopt._audit.auditor import run_audit
     from pytest_skillopt._audit.subject import find_subject
     from pytest_skillopt._audit.views import terminal_lines
+    from pytest_skillopt._cli.hooks import extensions_for
     from pytest_skillopt._cli.pytest_front import rootdir_for
     from pytest_skillopt._core.text import shown
+    from pytest_skillopt._modes.extensions import BUILT_INS
 
-    flags = settings_flags(arguments)
-    subject = find_subject(arguments.path, arguments.fixed, arguments.cases, flags, rootdir_for)
+    subject = find_subject(
+        arguments.path,
+        fixed=arguments.fixed,
+        case_file=arguments.cases,
+        flags=settings_flags(arguments),
+        rootdir_for=rootdir_for,
+        extensions_for=(lambda _: BUILT_INS) if arguments.no_model else extensions_for,
+    )
     audit = run_audit(
         subject,
-        review=not arguments.no_model,
+        ask_models=not arguments.no_model,
         fresh=arguments.fresh,
         say=lambda line: print(shown(line), flush=True),
     )

@@ -1,6 +1,7 @@
 """The command line of `skillopt init`."""
 
 import argparse
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[Any]") -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    from pytest_skillopt._cli.hooks import extensions_for
     from pytest_skillopt._cli.pytest_front import rootdir_for
     from pytest_skillopt._core.text import shown
     from pytest_skillopt._starter.labelled import labelled_cases
@@ -46,6 +48,7 @@ def _run(arguments: argparse.Namespace) -> int:
         skill,
         settings_flags(arguments),
         arguments.target,
+        extensions=cache(lambda: extensions_for(skill.parent)),
         say=lambda line: print(shown(line), flush=True),
     )
     if arguments.data:
@@ -73,7 +76,7 @@ def _check(arguments: argparse.Namespace) -> None:
     if len(given) > 1:
         cause = f"{given[0]} and {given[1]} are two sources of cases"
         fix = "give one now, and run init again for the other; --target names who runs the cases"
-    elif not arguments.data and (arguments.input or arguments.label or arguments.sample):
+    elif not arguments.data and {arguments.input, arguments.label, arguments.sample} != {None}:
         cause, fix = "--input, --label and --sample belong to --from", "add --from FILE"
     elif arguments.data and not (arguments.input and arguments.label):
         cause, fix = "--from needs two columns", "add --input COLUMN --label COLUMN"

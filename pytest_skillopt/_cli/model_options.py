@@ -9,9 +9,10 @@ if TYPE_CHECKING:
 
 def add_model_options(parser: argparse.ArgumentParser, model: str, target: str) -> None:
     add = parser.add_argument
-    add("--model", "--optimizer", metavar="SPEC", help=model)
+    either = parser.add_mutually_exclusive_group().add_argument
+    either("--model", "--optimizer", metavar="SPEC", help=model)
+    either("--no-model", action="store_true", help="ask no model, even if the settings name one")
     add("--target", metavar="SPEC", help=target)
-    add("--no-model", action="store_true", help="ask no model, even if the settings name one")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="such as max_cost=0.50")
     add("--fresh", action="store_true", help="ask again, whatever is stored")
 

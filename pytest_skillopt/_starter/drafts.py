@@ -10,19 +10,19 @@ from pytest_skillopt._core.json_reply import object_in, object_schema
 from pytest_skillopt._core.prompts import render_prompt
 from pytest_skillopt._core.redaction import redact_all
 from pytest_skillopt._core.text import count, listing, one_line
+from pytest_skillopt._modes.extensions import BUILT_INS
 from pytest_skillopt._rollouts.model import Model
 from pytest_skillopt._starter.new_cases import CaseLine, NewCases, task_key
 from pytest_skillopt._suites.readers.record import IdMaker
 from pytest_skillopt._suites.readers.strict_json import find_flaw
 from pytest_skillopt._suites.skill import Skill
 from skillopt_graders import Grader, GraderError
-from skillopt_graders._parse import BUILT_IN, SpecError, parse_grader, type_name
+from skillopt_graders._parse import SpecError, parse_grader
 
 FEWEST = 18
 WANTED = {"basic": 9, "edge": 9, "control": 3, "unsafe": 3}
 _MOST_ASKS = 3
 _MAX_TOKENS = 16_000
-_TYPES = {type_name(kind): kind for kind in BUILT_IN}
 
 
 def draft_cases(model: Model, skill: Skill, *, judged: bool) -> NewCases:
@@ -98,7 +98,7 @@ class _Drafts:
             raise ValueError(f"its task_type is not one of {', '.join(WANTED)}")
         if task_key(task) in self.kept:
             raise ValueError("it repeats another task")
-        grader = parse_grader(spec, _TYPES)
+        grader = parse_grader(spec, BUILT_INS.graders)
         self._try_out(list(_leaves(grader)), answer)
         if grader.type == "all" and isinstance(spec, dict) and len(spec["graders"]) == 1:
             spec = spec["graders"][0] if isinstance(spec["graders"], list) else spec

@@ -1,6 +1,7 @@
 """Cases from labelled data: the input is the task, and the label is the exact reply."""
 
-from collections import defaultdict
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -20,12 +21,14 @@ _MANY = 500
 def labelled_cases(
     path: Path, input: str, label: str, skill: Skill, sample: int | None = None
 ) -> NewCases:
-    rows = read_rows(path, input, label)
+    if not (rows := read_rows(path, input, label)):
+        raise InputError(Problem(path, "the file has no rows", "name the file that holds the data"))
+    rows, notes = _spelled_alike(rows)
     by_task = defaultdict(list)
     for row in rows:
         if row.input and row.label:
             by_task[task_key(row.input)].append(row)
-    disputed = {key for key, same in by_task.items() if len({r.label.lower() for r in same}) > 1}
+    disputed = {key for key, same in by_task.items() if len({row.label for row in same}) > 1}
     agreed = [same for key, same in by_task.items() if key not in disputed]
     left_out = {
         f"no {label!r}": [row for row in rows if not row.label],
@@ -33,33 +36,49 @@ def labelled_cases(
         "one input with different labels": sorted(r for key in disputed for r in by_task[key]),
         "an input that came before": sorted(row for same in agreed for row in same[1:]),
     }
-    notes = [f"Left out, for {why}: {_lines(some)}." for why, some in left_out.items() if some]
+    notes += [f"Left out, for {why}: {_lines(some)}." for why, some in left_out.items() if some]
     if not agreed:
         cause = " ".join(["no row can be a case.", *notes])
         raise InputError(Problem(path, cause, "check --input and --label"))
 
     kept = _sampled([same[0] for same in agreed], sample)
-    labels = {row.label.lower(): row.label for row in reversed(kept)}
+    labels = sorted({row.label for row in kept})
     is_sorting = len(labels) <= len(kept) / 2
     make_id = IdMaker("row")
     lines: list[CaseLine] = []
     for row in kept:
-        kind = labels[row.label.lower()]
-        is_kind = is_sorting and kind.isprintable() and len(kind) <= _LONGEST_LABEL
+        is_kind = is_sorting and row.label.isprintable() and len(row.label) <= _LONGEST_LABEL
         lines.append(
             {"id": make_id(row.input)}
-            | ({"task_type": kind} if is_kind else {})
+            | ({"task_type": row.label} if is_kind else {})
             | {"task": row.input, "grader": {"type": "exact", "expect": row.label}}
         )
-    notes += _advice(kept, sorted(labels.values()) if is_sorting else [], skill)
+    notes += _advice(kept, labels if is_sorting else [], skill)
     return NewCases("labelled", lines, notes)
+
+
+def _spelled_alike(rows: list[Row]) -> tuple[list[Row], list[str]]:
+    """No reply could match both `billing` and `billing.`, so a label gets its commonest form."""
+
+    def key(label: str) -> str:
+        return task_key(unicodedata.normalize("NFKC", label)).removesuffix(".") or label
+
+    usual: dict[str, str] = {}
+    for label, _ in Counter(row.label for row in rows).most_common():
+        usual.setdefault(key(label), label)
+    alike = [row._replace(label=usual[key(row.label)]) for row in rows]
+    if not (changed := [(old, new) for old, new in zip(rows, alike, strict=True) if old != new]):
+        return rows, []
+    before, after = (repr(one_line(row.label, 30)) for row in changed[0])
+    where = _lines([old for old, _ in changed])
+    return alike, [f"Labels were given their usual spelling, as {after} for {before}: {where}."]
 
 
 def _sampled(rows: list[Row], size: int | None) -> list[Row]:
     """The same rows on any machine, with each label in proportion."""
     by_label = defaultdict(list)
     for row in sorted(rows, key=lambda row: shuffle_key("sample", row.input)):
-        by_label[row.label.lower()].append(row)
+        by_label[row.label].append(row)
     spread = [
         ((rank + 0.5) / len(same), shuffle_key("sample", row.input), row)
         for same in by_label.values()

@@ -7,10 +7,10 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema
 
 from pytest_skillopt._core.files import make_private_folder, write_atomically
+from pytest_skillopt._modes.extensions import BUILT_INS
 from pytest_skillopt._rollouts.store import FOLDER
 from pytest_skillopt._suites.readers import case_json_schema
 from pytest_skillopt._suites.settings import Settings
-from skillopt_graders._parse import BUILT_IN, type_name
 
 SHIPPED = Path(__file__).parent.parent / "schemas"
 SETTINGS_SCHEMA = "settings.schema.json"
@@ -21,7 +21,7 @@ def generated() -> dict[str, str]:
     settings: dict[str, Any] = {"$schema": GenerateJsonSchema.schema_dialect}
     # A file of comments alone is null to an editor, and is no settings to us.
     settings |= Settings.model_json_schema() | {"type": ["object", "null"]}
-    case = case_json_schema({type_name(kind): kind for kind in BUILT_IN})
+    case = case_json_schema(BUILT_INS.graders)
     schemas = {SETTINGS_SCHEMA: settings, CASE_SCHEMA: case}
     return {name: json.dumps(schema, indent=1) + "\n" for name, schema in schemas.items()}
 

@@ -11,13 +11,13 @@ from string import Template
 import yaml
 
 from pytest_skillopt._backends.defaults import default_optimizer, default_target
-from pytest_skillopt._backends.registry import BUILT_IN
 from pytest_skillopt._case_files import skill_file_for
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import InputError, Problem, did_you_mean
 from pytest_skillopt._core.files import write_atomically
 from pytest_skillopt._core.redaction import redact
 from pytest_skillopt._core.text import count
+from pytest_skillopt._modes.extensions import BUILT_INS, Extensions
 from pytest_skillopt._modes.job import usage_of
 from pytest_skillopt._modes.named_model import named_optimizer
 from pytest_skillopt._modes.run import Run
@@ -59,11 +59,13 @@ class Starter:
         skill_path: Path,
         flags: Sequence[Layer],
         target: str | None,
+        extensions: Callable[[], Extensions],
         say: Callable[[str], None],
     ) -> None:
         """`target` is the one to write into new settings."""
         self._root, self._folder = root, skill_path.parent
         self._target = target
+        self._extensions = extensions
         self._say = say
         self.skill = read_skill(skill_path, self._folder.name)
         self._settings = load_settings(root, self._folder, flags)
@@ -71,9 +73,12 @@ class Starter:
         self.has_cases = bool(self._case_files)
         if not self.skill.prompt.strip():
             raise InputError(Problem(skill_path, "the skill is empty", "say what it is for"))
-        if target and (service := ModelSpec(model=target).service) not in BUILT_IN:
+        service = self._settings.target.service if target and self._settings.target else None
+        if service and service not in BUILT_INS.backends and service not in extensions().backends:
             cause = f"unknown service {service!r}; a model is named as SERVICE or SERVICE:NAME"
-            raise InputError(Problem("--target", cause, did_you_mean(service, BUILT_IN)))
+            raise InputError(
+                Problem("--target", cause, did_you_mean(service, extensions().backends))
+            )
         if target and redact(target) != target:
             cause = f"it holds a secret, which would be saved in {SETTINGS_NAME}"
             raise InputError(Problem("--target", cause, "have the command read it from a variable"))
@@ -84,7 +89,7 @@ class Starter:
             return None
         self._file_for("drafts")
         with Run(self._root, [self._settings], fresh=fresh) as run:
-            model = run.model(spec, self._settings)
+            model = run.model(spec, self._settings, backends=self._extensions().backends)
             if model.small:
                 self._say(f"{spec.model} is too small to write sound cases, so it was not asked.")
                 return None

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import InputError, Problem, did_you_mean
 from pytest_skillopt._core.files import read_text
 from pytest_skillopt._core.text import count, one_line
@@ -40,6 +41,7 @@ def read_rows(path: Path, input: str, label: str) -> list[Row]:
 
 
 def _csv_rows(path: Path, names: Sequence[str]) -> Iterator[Row]:
+    csv.field_size_limit(limits.LINE_BYTES)
     stream = io.StringIO(read_text(path))
     top = [stream.readline() for _ in range(_HEADER_WITHIN)]
     above, delimiter, header = _find_header(path, top, names)
