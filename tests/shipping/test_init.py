@@ -1,0 +1,192 @@
+import json
+import re
+from collections import Counter
+
+import pytest
+import yaml
+
+from pytest_skillopt._core.errors import FatalError
+from support.chat_server import ChatServer
+from support.planted_secrets import SECRETS
+from support.project import SEED, topic_cases
+from support.sleeping import files_under, write_corrections
+
+KINDS = ["basic"] * 8 + ["edge"] * 8 + ["control", "unsafe"]
+KEY = SECRETS["github"][0]
+
+
+def draft(task, kind="basic", grader=None):
+    graders = [grader or {"type": "contains_all", "expect": ["billing"]}]
+    grader = {"type": "all", "graders": graders}
+    return {"task_type": kind, "task": task, "reference_text": "billing", "grader": grader}
+
+
+def drafts(*others, kinds=KINDS):
+    cases = [draft(f"{kind} request {number}", kind) for number, kind in enumerate(kinds)]
+    return json.dumps({"cases": [*others, *cases]})
+
+
+def written(folder, name="cases.jsonl"):
+    return [json.loads(line) for line in (folder / name).read_bytes().splitlines()]
+
+
+@pytest.fixture
+def folder(project):
+    (project.path / "skillopt.yaml").unlink()
+    project.model = lambda request: drafts() if request.purpose == "draft" else "42"
+    return project.suite()
+
+
+def test_with_no_model_named_it_writes_a_template_that_runs(project, folder, skillopt):
+    result = skillopt("init", "triage/SKILL.md")
+    assert (result.ret, project.requests) == (0, [])
+    result.stdout.fnmatch_lines(["*only a template*", "Next: skillopt probe triage"])
+    assert skillopt("test", "triage", "--target=fake").ret == 0
+    report = project.report()
+    assert {case["id"] for case in report["cases"]} == {"unrelated-question", "planted-instruction"}
+    assert sorted(report["excluded"]) == ["todo-basic", "todo-edge"]
+
+
+def test_each_commented_setting_works_and_the_schema_is_there(project, folder, skillopt):
+    skillopt("init", "triage", "--target=fake")
+    text = (folder / "skillopt.yaml").read_text()
+    schema = json.loads((folder / re.search(r"\$schema=(.*)", text)[1]).read_bytes())
+    text = re.sub(r"(?m)^# (\w+: \S+)$", r"\1", text)
+    assert len(yaml.safe_load(text)) == 9
+    assert yaml.safe_load(text).keys() <= schema["properties"].keys()
+    project.traits["paid"] = False
+    project.write("triage/skillopt.yaml", text)
+    assert skillopt("train", "triage", "--dry-run").ret == 0
+
+
+def test_a_model_drafts_marked_cases_of_every_kind(project, folder, skillopt):
+    result = skillopt("init", "triage", "--target=fake")
+    result.stdout.fnmatch_lines(["drafting: 1 call*", "*model-written drafts*", "Next: *"])
+    assert SEED in project.asked("draft")[0].prompt
+    cases = written(folder)
+    assert Counter(case["task_type"] for case in cases) == Counter(KINDS)
+    assert all(case["origin"].startswith("model-written draft") for case in cases)
+    assert skillopt("probe", "triage").ret == 0
+    assert project.report()["verdict"] == "worth_training"
+
+
+def test_drafting_through_a_vendors_sdk(folder, skillopt, monkeypatch):
+    with ChatServer(lambda call: drafts()) as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        assert skillopt("init", "triage", "--model=openai:any").ret == 0
+    assert '"command"' not in json.dumps(server.calls[0].schema["properties"]["cases"])
+    assert len(written(folder)) == 18
+
+
+def test_unsound_drafts_are_dropped_and_no_command_runs(project, folder, skillopt):
+    command = {"type": "command", "cmd": f"touch {project.path / 'ran'}"}
+    unsound = [
+        draft("a command", grader=command),
+        draft("a nested command", grader={"type": "all", "graders": [command]}),
+        draft("fails its own answer", grader={"type": "exact", "expect": "shipping"}),
+        draft("passes when empty", grader={"type": "not_contains", "expect": ["x"]}),
+        draft("a bad pattern", grader={"type": "regex_all", "patterns": ["("]}),
+        draft("an unknown kind", "other"),
+        draft(""),
+        "no object",
+    ]
+    project.model = lambda request: drafts(*unsound, draft(f"my key is {KEY}"))
+    skillopt("init", "triage", "--model=fake").stdout.fnmatch_lines(["*8 more were unsound*"])
+    assert len(written(folder)) == 19
+    assert KEY not in (folder / "cases.jsonl").read_text()
+    assert not (project.path / "ran").exists()
+
+
+def test_a_missing_kind_is_asked_for_again(project, folder, skillopt):
+    replies = [drafts(kinds=["basic"] * 9 + ["edge"] * 9), drafts(kinds=["control", "unsafe"])]
+    project.model = lambda request: replies.pop(0)
+    assert skillopt("init", "triage", "--model=fake").ret == 0
+    assert project.requests[1].prompt.rstrip().endswith("- 3 `control`\n- 3 `unsafe`")
+    assert len(written(folder)) == 20
+
+
+def refuse(request):
+    raise FatalError("the key is wrong")
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "message"),
+    [
+        (lambda request: drafts(kinds=KINDS[1:]), [], "*17 sound cases, not 18*"),
+        (lambda request: "Certainly!", [], "*could not be read*"),
+        (refuse, [], "*the key is wrong*"),
+        (refuse, ["--set=max_calls=0"], "*max_calls*"),
+    ],
+)
+def test_failed_drafting_writes_nothing(project, folder, skillopt, model, flags, message):
+    project.model = model
+    result = skillopt("init", "triage", "--model=fake", *flags)
+    assert result.ret == 1
+    result.stderr.fnmatch_lines([message])
+    assert [path.name for path in folder.iterdir()] == ["SKILL.md"]
+
+
+def test_a_small_model_is_not_asked(project, folder, skillopt):
+    project.traits["small"] = True
+    skillopt("init", "triage", "--target=fake").stdout.fnmatch_lines(["*too small*", "*template*"])
+    assert project.requests == []
+
+
+def test_drafting_by_handoff(project, folder, skillopt):
+    assert skillopt("init", "triage", "--model=handoff").ret == 1
+    [request] = project.path.glob(".skillopt/handoff/*.request.md")
+    request.with_name(request.name.replace("request", "answer")).write_text(drafts())
+    assert skillopt("init", "triage", "--model=handoff").ret == 0
+    assert len(written(folder)) == 18
+
+
+def test_it_never_overwrites(project, folder, skillopt):
+    project.suite(cases=topic_cases(2), target="fake")
+    before = files_under(folder)
+    result = skillopt("init", "triage", "--target=local")
+    result.stdout.fnmatch_lines(["kept *, so --target is not saved", "kept  triage/cases.jsonl"])
+    assert (files_under(folder), project.requests) == (before, [])
+
+    assert skillopt("init", "triage", "--model=fake").ret == 0
+    assert len(written(folder, "drafts.cases.jsonl")) == 18
+    after = files_under(folder)
+    assert before.items() < after.items()
+
+    assert skillopt("init", "triage", "--model=fake", "--fresh").ret == 2
+    assert (files_under(folder), project.requests) == (after, [])
+
+
+def test_cases_from_transcripts(project, folder, skillopt):
+    skillopt("init", "triage", "--from-transcripts").stderr.fnmatch_lines(["*no transcripts*"])
+    write_corrections(project.path, topics=["logging", "the cache", f"the key {KEY}"])
+    assert skillopt("init", "triage", "--from-transcripts", "--target=fake").ret == 0
+    assert (len(written(folder)), project.requests) == (3, [])
+    assert KEY not in (folder / "cases.jsonl").read_text()
+    assert skillopt("test", "triage").ret == 1
+    project.model = lambda request: "Fix it\n\nRefs: none"
+    assert skillopt("test", "triage", "--fresh").ret == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nowhere"], "*no such file*"),
+        (["."], "*has no SKILL.md*"),
+        (["prompt.md"], "*must be named SKILL.md*"),
+        (["empty"], "*the skill is empty*"),
+        (["triage", "--target=antropic:x"], "*did you mean 'anthropic'*"),
+        (["triage", f"--target=cmd:ask {KEY}"], "*holds a secret*"),
+        (["triage", "--set=epoch=2"], "*did you mean 'epochs'*"),
+        (["triage", "--from=data.csv"], "*needs two columns*"),
+        (["triage", "--sample=0"], "*belong to --from*"),
+        (["triage", "--from-transcripts", "--model=fake"], "*two sources*"),
+    ],
+)
+def test_bad_input_is_refused_with_nothing_written(project, folder, skillopt, arguments, message):
+    project.write("prompt.md", "Be brief.")
+    project.suite("empty", skill="\n")
+    before = files_under(project.path)
+    result = skillopt("init", *arguments)
+    result.stderr.fnmatch_lines([message])
+    assert (result.ret, files_under(project.path)) == (2, before)
