@@ -12,7 +12,7 @@ from pytest_skillopt._audit.review import LONGEST_SKILL, review
 from pytest_skillopt._audit.subject import Subject
 from pytest_skillopt._audit.trained import AUDIT_REPORT, Trained, sha256
 from pytest_skillopt._audit.views import render_markdown
-from pytest_skillopt._core.errors import SkilloptError
+from pytest_skillopt._core.errors import PausedError, SkilloptError
 from pytest_skillopt._core.files import write_atomically
 from pytest_skillopt._core.text import one_line, shown
 from pytest_skillopt._modes.job import usage_of
@@ -58,6 +58,8 @@ def run_audit(
                 say(f"Scoring the test split on {rescorer.job.describe('target')}")
                 _rescore(rescorer, trained, audit)
             audit.error = ""
+        except PausedError as error:
+            audit.error, audit.paused = shown(str(error), 4000), True
         except SkilloptError as error:
             audit.error = shown(str(error), 4000)
         audit.usage = {"review": usage_of(model)} if model else {}

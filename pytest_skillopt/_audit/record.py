@@ -51,6 +51,8 @@ class Audit(BaseModel):
     started: datetime = Field(default_factory=lambda: datetime.now(UTC))
     round: int = 1
     error: str = "This audit has not finished."
+    paused: bool = False
+    """The error is only a `handoff` request that awaits its answer."""
     reviewer: str = ""
     """The model that reviewed these bytes, if any has."""
     findings: list[Finding] = []

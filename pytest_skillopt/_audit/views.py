@@ -37,7 +37,7 @@ def render_markdown(audit: Audit) -> str:
 def terminal_lines(audit: Audit, subject: Subject) -> Iterator[str]:
     yield f"Audit of {near(subject.path)}: {_verdict(audit)}"
     if audit.error:
-        yield labelled("error:", audit.error)
+        yield labelled("waiting:" if audit.paused else "error:", audit.error)
     for finding in audit.findings:
         details = [finding.problem, *[f"fix: {finding.fix}"] * bool(finding.fix)]
         yield f"\n{one_line(_title(finding), 200)}"
@@ -91,7 +91,9 @@ def _facts(audit: Audit) -> Iterator[str]:
 
 def _next_step(audit: Audit, subject: Subject) -> Iterator[str]:
     trained = subject.trained
-    if trained is None and (subject.out / TRAINING_REPORT).exists():
+    if audit.paused:
+        yield "Next: answer the request, then run the same command again."
+    elif trained is None and (subject.out / TRAINING_REPORT).exists():
         command = shlex.join(["skillopt", "audit", near(subject.out)])
         yield f"This was the live skill. To audit its training's result: {command}"
     if audit.error or trained is None:

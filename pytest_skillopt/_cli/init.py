@@ -29,7 +29,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[Any]") -> None:
     data("--sample", type=int, metavar="N", help="take only N rows, with labels in proportion")
     own = parser.add_argument_group("cases from your transcripts").add_argument
     own("--from-transcripts", action="store_true", help="requests that you went on to correct")
-    own("--source", choices=("claude", "codex", "copilot", "auto"), default="auto", help="whose")
+    own("--source", choices=("claude", "codex", "copilot", "auto"), default="auto")
     own("--project", type=Path, default=Path(), metavar="DIR", help="where the agent was run (.)")
 
 

@@ -63,15 +63,19 @@ def _spelled_alike(rows: list[Row]) -> tuple[list[Row], list[str]]:
     def key(label: str) -> str:
         return task_key(unicodedata.normalize("NFKC", label)).removesuffix(".") or label
 
+    def rarity(label: str) -> tuple[int, bool]:
+        return -uses[label], label.lower() != key(label)
+
+    uses = Counter(row.label for row in rows)
     usual: dict[str, str] = {}
-    for label, _ in Counter(row.label for row in rows).most_common():
+    for label in sorted(uses, key=rarity):
         usual.setdefault(key(label), label)
     alike = [row._replace(label=usual[key(row.label)]) for row in rows]
     if not (changed := [(old, new) for old, new in zip(rows, alike, strict=True) if old != new]):
         return rows, []
     before, after = (repr(one_line(row.label, 30)) for row in changed[0])
     where = _lines([old for old, _ in changed])
-    return alike, [f"Labels were given their usual spelling, as {after} for {before}: {where}."]
+    return alike, [f"Labels got their usual spelling, as in {before} -> {after}: {where}."]
 
 
 def _sampled(rows: list[Row], size: int | None) -> list[Row]:

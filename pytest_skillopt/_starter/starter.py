@@ -13,7 +13,7 @@ import yaml
 from pytest_skillopt._backends.defaults import default_optimizer, default_target
 from pytest_skillopt._case_files import skill_file_for
 from pytest_skillopt._core import limits
-from pytest_skillopt._core.errors import InputError, Problem, did_you_mean
+from pytest_skillopt._core.errors import InputError, PausedError, Problem, did_you_mean
 from pytest_skillopt._core.files import write_atomically
 from pytest_skillopt._core.redaction import redact
 from pytest_skillopt._core.text import count
@@ -97,6 +97,8 @@ class Starter:
             self._say(f"Drafting cases with {spec.model} ({model.backend.credential()})")
             try:
                 return draft_cases(model, self.skill, judged=self._has_judge())
+            except PausedError as error:
+                raise PausedError(f"{error}\n    then run the same command again") from None
             finally:
                 for line in usage_lines({"drafting": usage_of(model)}):
                     self._say(line)

@@ -177,3 +177,14 @@ def test_what_is_no_run_is_refused(project, skillopt, verb):
         result = skillopt(verb, path)
         assert result.ret == 2
         result.stderr.fnmatch_lines([f"*{message}*"])
+
+
+def test_a_review_by_handoff(project, skillopt):
+    project.suite()
+    result = skillopt("audit", "triage", "--model=handoff")
+    result.stdout.fnmatch_lines(["waiting:", "*run the same command again."])
+    assert result.ret == 3
+    [request] = project.path.glob(".skillopt/handoff/*.request.md")
+    request.with_name(request.name.replace("request", "answer")).write_text('{"findings": []}')
+    result = skillopt("audit", "triage", "--model=handoff")
+    result.stdout.fnmatch_lines(["*passed (0 FAIL, 0 WARN; round 1)"])

@@ -73,6 +73,11 @@ def test_a_label_gets_its_usual_spelling(project, init):
     result.stdout.fnmatch_lines(["*usual spelling*lines 2, 5, 6, 7.", "*does not name 1 of*café*"])
 
 
+def test_the_plain_spelling_wins_a_tie(project, init):
+    init("text,queue\na,bugs.\nb,\uff42ugs\nc,bugs\n")
+    assert {label for _, label in pairs(project)} == {"bugs"}
+
+
 def test_numbers_and_booleans_are_labels(project, init):
     init('{"text": "a", "queue": 0}\n{"text": "b", "queue": false}\n', name="data.jsonl")
     assert pairs(project) == [("a", "0"), ("b", "false")]
