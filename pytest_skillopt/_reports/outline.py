@@ -71,7 +71,7 @@ def _training(report: Report, training: Training) -> Iterator[Line]:
     for split in ("selection", "test"):
         before, after = report.score("seed", split), report.score("best", split)
         if before is not None and after is not None:
-            line = f"{split}: {before:.2f} -> {after:.2f}"
+            line = f"{split}: {before:.2f}" + f" -> {after:.2f}" * (training.best != training.seed)
             line += f" on {count(len(report.splits[split]), 'case')}"
             if split == "test" and (opened := training.test_opened):
                 line += f"; this split has been opened {count(opened, 'time')}"
@@ -105,10 +105,10 @@ def _rejected_buffer(report: Report) -> Iterator[Line]:
     titled = phrases.titled_steps(report)
     dropped = [(title, edit) for title, step, _ in titled for edit in step.dropped]
     gated = sum(edit.status == "rejected" for _, step, _ in titled for edit in step.edits)
-    parts = [f"{gated:,} rejected above"] * bool(gated)
-    parts += [f"{len(dropped):,} dropped before the gate"] * bool(dropped)
+    parts = [f"{count(gated, 'edit')} rejected by the gate (above)"] * bool(gated)
+    parts += [f"{count(len(dropped), 'edit')} dropped before the gate"] * bool(dropped)
     if parts:
-        yield Line(f"rejected buffer: {count(len(dropped) + gated, 'edit')} ({', '.join(parts)})")
+        yield Line(f"rejected buffer: {', '.join(parts)}")
     for title, edit in dropped[:_DROPPED_SHOWN]:
         yield Line(f"{title}: {edit_text(edit, 80)} ({one_line(edit.reason, 120)})", 1)
     if (more := len(dropped) - _DROPPED_SHOWN) > 0:

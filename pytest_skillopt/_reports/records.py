@@ -47,6 +47,7 @@ def rollout_record(rollout: Rollout) -> RolloutRecord:
         trial=rollout.draw.trial,
         hard=grade.hard if grade else None,
         soft=grade.soft if grade else None,
+        task_type=rollout.case.task_type,
         detail=shown(grade.detail if grade else str(rollout.error), _TEXT),
         parts=dict(grade.parts) if grade else {},
         reply=shown(transcript.reply, _TEXT),

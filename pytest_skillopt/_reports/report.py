@@ -52,6 +52,7 @@ class RolloutRecord(BaseModel):
     trial: int
     hard: int | None
     soft: float | None
+    task_type: str = ""
     detail: str = ""
     parts: dict[str, bool] = {}
     reply: str = ""

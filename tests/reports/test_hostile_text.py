@@ -102,6 +102,19 @@ def test_hostile_text_stays_text(project, run_mode, mode):
     assert not re.search("[\x07\x1b\x9b\u202e]", source + html)
 
 
+@pytest.mark.parametrize("mode", ["test", "train"])
+def test_a_reply_that_is_not_valid_text_is_still_reported(project, run_mode, skillopt, mode):
+    project.model = model_that_says("half a pair \ud83d, a null \0, a separator \u2028.")
+    run_mode(mode, topic_cases(12))
+    assert project.report()["verdict"] != "incomplete"
+    assert "half a pair" in project.out("report.html").read_text()
+    case = next(r["case"] for r in project.report()["rollouts"] if "half a pair" in r["reply"])
+    version = project.report()["versions"][0]["label"]
+    asked = [f"--case={case}", f"--version={version}", "--out=shown"]
+    assert skillopt("show", project.out(""), *asked)[0] == 0
+    assert "a separator" in (project.path / "shown/reply.md").read_text()
+
+
 def test_a_name_cannot_start_a_terminal_line():
     name = "a\n::error::boom"
     case = CaseResult(id=name, status="failed", hard=0.5, soft=0.5, trials=2, flaky=True)

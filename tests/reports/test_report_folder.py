@@ -1,13 +1,16 @@
 import errno
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from pytest_skillopt._core.errors import InputError
 from pytest_skillopt._reports import folder
-from pytest_skillopt._reports.report import Report
-from support.project import topic_cases
+from pytest_skillopt._reports.report import CaseResult, Report, Verdict
+from support.project import SEED, topic_cases
 
 VIEWS = {"report.json", "report.md", "report.html"}
 
@@ -111,3 +114,17 @@ def test_the_json_is_the_whole_model(project, run_mode):
     run_mode("train")
     report = folder.read_report(project.out("report.json"))
     assert json.loads(report.model_dump_json()) == project.report()
+
+
+@pytest.mark.parametrize("seed", [SEED, "\ufeff" + SEED.replace("\n", "\r\n"), SEED.rstrip()])
+def test_git_applies_the_diff(project, run_mode, seed):
+    run_mode("train", topic_cases(12), seed)
+    project.git("apply", str(project.out("skill.diff")))
+    best = project.out("best_skill.md").read_bytes()
+    assert (project.path / "triage/SKILL.md").read_bytes() == best != seed.encode()
+
+
+def test_the_manual_names_every_key_and_verdict():
+    manual = (Path(__file__).parents[2] / "docs/reports.md").read_text()
+    named = set(re.findall(r"`(\w+)`", manual.partition("## `report.json`")[2]))
+    assert {*Report.model_fields, *CaseResult.model_fields, *get_args(Verdict)} <= named

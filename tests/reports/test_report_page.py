@@ -72,7 +72,10 @@ def test_an_incomplete_run_shows_its_error_and_no_score(project, run_mode, visit
     assert page.inner_text("h1").startswith("Incomplete.")
     assert "the service fell over" in page.inner_text("header")
     assert "0.00" not in page.inner_text(".figures").replace("$0.00", "")
-    assert set(page.locator(".cell").all_inner_texts()) == {"! error"}
+    assert set(page.locator(".cell:not(.unrun)").all_inner_texts()) == {"! error"}
+    page.locator(ROWS).first.click()
+    assert "the service fell over" in page.inner_text(".case")
+    assert page.locator(".case .side pre").count() == 0
 
 
 def test_the_gate_puts_broken_cases_first_side_by_side(run_mode, visit):
@@ -105,6 +108,7 @@ def test_a_line_leads_to_its_step_and_its_case(run_mode, visit):
     page = visit()
     page.locator(".origin a.from").first.click()
     assert "--step=1" in page.inner_text(".step[open]")
+    assert " Proven on" in page.locator(".origin").first.inner_text()
     link = page.locator(".origin a[data-case]").first
     link.click()
     assert page.inner_text("[aria-expanded=true]") == link.inner_text()

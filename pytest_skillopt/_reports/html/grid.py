@@ -31,7 +31,7 @@ def rows_of(report: Report) -> Iterator[dict[str, Any]]:
         result = results.get(name)
         yield _filled(
             id=printable(name),
-            type=printable(result.task_type) if result else "",
+            type=printable((result or rollouts[name][0]).task_type),
             split=splits.get(name),
             finding=findings.get(name),
             task=printable(report.tasks.get(name, "")),

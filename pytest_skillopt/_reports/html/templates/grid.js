@@ -79,7 +79,7 @@ function rolloutView(row, rollout) {
     element("span", { class: passed ? "pass" : "fail" }, `${passed ? "✓" : "✕"} ${name}`);
   const partial = rollout.soft > 0 && rollout.soft < 1;
   return [
-    element("pre", {}, rollout.reply),
+    (rollout.reply || rollout.hard !== undefined) && element("pre", {}, rollout.reply),
     rollout.stop && element("p", { class: "detail" }, `The reply ended early: ${rollout.stop}.`),
     rollout.detail && element("p", { class: "detail" }, rollout.detail),
     partial && element("p", { class: "quiet" }, `Partial credit: ${rollout.soft.toFixed(2)}`),
@@ -112,7 +112,9 @@ function side(row, version) {
 
 function caseView(row) {
   const all = (row.rollouts ?? []).map((r) => r.version);
-  const first = [grid.before, grid.subject, ...labels.keys()].filter((id) => all.includes(id));
+  const ids = [...labels.keys()];
+  const pair = ids.filter((id) => id === grid.before || id === grid.subject);
+  const first = [...pair, ...ids].filter((id) => all.includes(id));
   const sides = [...new Set([...first, ...all])].map((version) => side(row, version));
   const view = element(
     "div",
@@ -131,8 +133,10 @@ function rowView(row) {
   const tags = element("small", {}, [row.split, row.type].filter(Boolean).join(" · "));
   const finding = row.finding && element("small", { class: `finding ${row.finding}` }, row.finding);
   const cells = grid.versions.map(({ id }) => {
-    const { kind, text } = tally(under(row, id)) ?? { kind: "unrun", text: "not run" };
-    return element("td", {}, element("span", { class: `cell ${kind}` }, text));
+    const result = tally(under(row, id));
+    const unrun = { class: "cell unrun", role: "img", title: "Not run" };
+    const attributes = result ? { class: `cell ${result.kind}` } : unrun;
+    return element("td", {}, element("span", attributes, result?.text ?? "–"));
   });
   const view = element("tr", {}, element("th", { scope: "row" }, opener, finding, tags), cells);
   view.addEventListener("click", () => {
