@@ -132,6 +132,7 @@ def install(server, tmp_path, monkeypatch):
     # With plugins on, an agent may look for its vendor's catalog. That must end at our server.
     for name in "HTTPS_PROXY", "https_proxy":
         monkeypatch.setenv(name, server.url)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setenv("COPILOT_AUTO_UPDATE", "false")
     monkeypatch.setenv("COPILOT_MODEL", "simulated-model")
     manual = (CHECKOUT / "docs/from-an-agent.md").read_text()
@@ -140,7 +141,7 @@ def install(server, tmp_path, monkeypatch):
         server.serve(service, monkeypatch)
         monkeypatch.chdir(tmp_path)
         add, enable = re.findall(rf"(?m)^{PROGRAMS[service]} plugin .*", manual)
-        run(add)
+        run(add.replace("$PWD", str(tmp_path)))
         run(enable)
         (tmp_path / "elsewhere").mkdir()
         monkeypatch.chdir(tmp_path / "elsewhere")

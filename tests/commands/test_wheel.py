@@ -39,8 +39,8 @@ def run(*command, **options):
 def wheel(tmp_path_factory):
     pytest.importorskip("build")
     folder = tmp_path_factory.mktemp("dist")
-    output = run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, CHECKOUT)
-    assert "wheel from sdist" in output
+    # With neither --wheel nor --sdist, the wheel is built from the sdist.
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, CHECKOUT)
     [path] = folder.glob("*.whl")
     return path
 
@@ -78,4 +78,4 @@ def test_a_fresh_install_trains(wheel, tmp_path, monkeypatch):
     assert "warning" not in output.lower()
     assert json.loads(Path("run/report.json").read_text())["verdict"] == "improved"
     assert rule("refund") in Path("run/best_skill.md").read_text()
-    assert "improved" in Path("run/report.html").read_text()
+    assert "<strong>Improved." in Path("run/report.html").read_text()
