@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 from pytest_skillopt._backends.agents.codex import Codex
-from pytest_skillopt._backends.agents.scratch import sweep
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.calls import Checkout, Request, SkillFolder
 from pytest_skillopt._core.errors import BackendError, FatalError
@@ -183,6 +182,16 @@ def test_a_failed_checkout_or_run_leaves_no_worktree(checkout, tmp_path, commit,
     assert len(git(tmp_path, "worktree", "list").splitlines()) == 1
 
 
+def test_a_test_that_changes_the_environment_changes_no_call(checkout, monkeypatch):
+    (Path.home() / "notes").write_text("mine")
+    backend = build(api_key_env="CODEX_API_KEY")
+    request = Request(purpose="target", system="", prompt="cp ~/notes seen", checkout=checkout)
+    with monkeypatch.context() as patch:
+        for name in ("PATH", "HOME", "CODEX_API_KEY"):
+            patch.setenv(name, "")
+        assert backend.complete(request).files == {"seen": File(b"mine")}
+
+
 def test_a_killed_run_is_swept_and_a_live_one_is_not(checkout, tmp_path, scratch):
     git(tmp_path, "worktree", "add", "mine")
     (tmp_path / "mine").rename(tmp_path / "unmounted")
@@ -196,7 +205,7 @@ run("touch {tmp_path}/started; sleep 30", checkout={checkout!r})
         try:
             while process.poll() is None and not (tmp_path / "started").exists():
                 time.sleep(0.02)
-            sweep()
+            build()
             assert len(list(scratch.glob("*/*/a.txt"))) == 1
         finally:
             process.send_signal(signal.SIGKILL)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from pytest_skillopt._backends.agents import environment
-from pytest_skillopt._backends.agents.scratch import scratch_folder, sweep
+from pytest_skillopt._backends.agents.scratch import scratch_folder, scratch_parent, sweep
 from pytest_skillopt._backends.agents.stream import Event, Outcome, read_events
 from pytest_skillopt._backends.agents.workspace import Workspace
 from pytest_skillopt._backends.base import Backend
@@ -28,6 +28,7 @@ from skillopt_graders._process import (
     end_all_processes,
     run_process,
 )
+from skillopt_graders._scratch import Scratch
 
 PROBE_SECONDS = 60
 QUOTED_CHARACTERS = 1000
@@ -80,8 +81,12 @@ class Agent(Backend):
             raise FatalError(f"{self.program} takes no `extra_body`\n    fix: remove the setting")
         self.executable = str(Path(executable).absolute())
         self.env = environment.inherited(self.login_variables)
+        # Calls run beside tests, which change the environment. So it is read here alone.
+        self.home = Path.home()
+        self.key = os.environ.get(spec.api_key_env or "", "").strip()
+        self._scratch_parent = scratch_parent(self.home)
         self._closed = False
-        sweep()
+        sweep(self._scratch_parent)
 
     @property
     @abstractmethod
@@ -106,11 +111,11 @@ class Agent(Backend):
         return super().identity() | found | {"commands": self.runs_commands}
 
     def complete(self, request: Request) -> Response:
-        if self.spec.api_key_env and not os.environ.get(self.spec.api_key_env, "").strip():
+        if self.spec.api_key_env and not self.key:
             raise FatalError(f"{self.spec.api_key_env} is not set\n    fix: put the key in it")
         try:
-            with scratch_folder() as scratch:
-                workspace = Workspace(request, scratch, self.skill_homes, self.timeout)
+            with self.scratch() as scratch:
+                workspace = Workspace(request, scratch, self.skill_homes, self.env, self.timeout)
                 call = Call(request, scratch, workspace)
                 return self._response(call, self._run(call))
         except OSError as error:
@@ -144,6 +149,9 @@ class Agent(Backend):
     @property
     def secret_names(self) -> list[str]:
         return environment.secret_names(self.env, self.spec.api_key_env)
+
+    def scratch(self) -> Scratch:
+        return scratch_folder(self._scratch_parent)
 
     def probe(self, argv: Sequence[str], **env: str) -> Finished:
         """Run a short command that calls no model."""

@@ -1,7 +1,6 @@
 """Claude Code, as `claude -p`."""
 
 import json
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -57,7 +56,7 @@ class ClaudeCode(Agent):
         if spec.api_key_env:
             self._unset(*CLOUDS, *KEYS)
             self._login = {}
-            self.env["ANTHROPIC_API_KEY"] = os.environ.get(spec.api_key_env, "").strip()
+            self.env["ANTHROPIC_API_KEY"] = self.key
 
     @property
     def model(self) -> str:

@@ -10,7 +10,6 @@ from typing import Any
 
 from pytest_skillopt._backends.agents import codex_stream, environment, instructions
 from pytest_skillopt._backends.agents.agent import Agent, Call, Launch
-from pytest_skillopt._backends.agents.scratch import scratch_folder
 from pytest_skillopt._backends.agents.stream import Event, Outcome
 from pytest_skillopt._backends.vendors import OPENAI
 from pytest_skillopt._core.errors import FatalError
@@ -67,7 +66,7 @@ class Codex(Agent):
         if self._provider.get("requires_openai_auth") and not logged_in:
             cause = f"not logged in: there is no {self._login}"
             raise FatalError(f"{cause}\n    fix: {codex_stream.LOG_IN}")
-        home = environment.home_without_agents(call.scratch)
+        home = environment.home_without_agents(self.home, call.scratch)
         folder = home / ".codex"
         folder.mkdir()
         # A link, so that a refreshed token reaches the user's own file.
@@ -148,7 +147,7 @@ class Codex(Agent):
         """Without its sandbox Codex can do nothing, and its stream would not say why."""
         if sys.platform != "linux":
             return ""
-        with scratch_folder() as folder:
+        with self.scratch() as folder:
             done = self.probe([self.executable, "sandbox", "--", "true"], CODEX_HOME=str(folder))
         fault = re.search(r"bwrap: .*", done.stderr.decode(errors="replace"))
         return fault[0] if fault and done.returncode else ""

@@ -1,7 +1,6 @@
 """GitHub Copilot CLI."""
 
 import json
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -47,7 +46,7 @@ class Copilot(Agent):
             for name in PROVIDER_KEYS:
                 self.env.pop(name, None)
             name = "COPILOT_PROVIDER_API_KEY" if self.env.get(SERVER) else "COPILOT_GITHUB_TOKEN"
-            self.env[name] = os.environ.get(spec.api_key_env, "").strip()
+            self.env[name] = self.key
 
     @property
     def model(self) -> str:
@@ -69,7 +68,7 @@ class Copilot(Agent):
         return next(filter(self.env.get, GITHUB_TOKENS), "your GitHub Copilot login")
 
     def launch(self, call: Call) -> Launch:
-        home = environment.home_without_agents(call.scratch)
+        home = environment.home_without_agents(self.home, call.scratch)
         folder = home / ".copilot"
         folder.mkdir()
         settings: dict[str, Any] = {"disableAllHooks": True, "disabledSkills": BUNDLED_SKILLS}

@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pytest_skillopt._backends.agents.worktree import is_git_state
 from pytest_skillopt._core.errors import FatalError, InputError
 from pytest_skillopt._core.files import read_text
 from pytest_skillopt._core.redaction import SECRET_VARIABLE
 
 # A surrounding agent's state, and what would show the way to the cases.
 SURROUNDINGS = re.compile(r"CLAUDE|CODEX_|COPILOT_|PYTEST_|(OLD)?PWD$|AI_AGENT$")
+# Inside a git hook, these would aim git at the user's own tree.
+GIT_STATE = re.compile(r"GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY|PREFIX)$")
 AGENT_FOLDERS = (".agents", ".claude", ".claude.json", ".codex", ".copilot")
 
 
@@ -21,7 +22,7 @@ def inherited(login: re.Pattern[str]) -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
-        if login.match(name) or not (SURROUNDINGS.match(name) or is_git_state(name))
+        if login.match(name) or not (SURROUNDINGS.match(name) or GIT_STATE.match(name))
     }
 
 
@@ -33,11 +34,11 @@ def secret_names(env: Mapping[str, str], key_variable: str | None) -> list[str]:
     ]
 
 
-def home_without_agents(scratch: Path) -> Path:
+def home_without_agents(real: Path, scratch: Path) -> Path:
     """A stand-in home that links to all but the agents' folders, so tools and keychains work."""
     home = scratch / "home"
     home.mkdir()
-    for path in Path.home().glob("*"):
+    for path in real.glob("*"):
         if path.name not in AGENT_FOLDERS:
             (home / path.name).symlink_to(path)
     return home

@@ -10,18 +10,18 @@ from skillopt_graders import _scratch
 _KIND = "ws"
 
 
-def scratch_folder() -> _scratch.Scratch:
-    return _scratch.Scratch(_KIND, _parent(), worktree.unregister)
+def scratch_folder(parent: Path) -> _scratch.Scratch:
+    return _scratch.Scratch(_KIND, parent, worktree.unregister)
 
 
-def sweep() -> None:
+def sweep(parent: Path) -> None:
     """Remove this user's workspaces and worktrees that no live run holds."""
-    _scratch.sweep(_KIND, _parent(), worktree.unregister)
+    _scratch.sweep(_KIND, parent, worktree.unregister)
 
 
-def _parent() -> Path:
+def scratch_parent(home: Path) -> Path:
     """Agents read the folders above their own, so it must lie outside the user's home."""
-    home = Path.home().resolve()
+    home = home.resolve()
     choices = [Path(name).resolve() for name in (tempfile.gettempdir(), "/tmp", "/var/tmp")]
     usable = (p for p in choices if not p.is_relative_to(home) and os.access(p, os.W_OK))
     return next(usable, choices[0])

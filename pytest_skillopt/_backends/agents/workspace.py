@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,12 @@ from pytest_skillopt._core.files import File, write_files
 
 class Workspace:
     def __init__(
-        self, request: Request, scratch: Path, skill_homes: Sequence[str], timeout: float
+        self,
+        request: Request,
+        scratch: Path,
+        skill_homes: Sequence[str],
+        env: Mapping[str, str],
+        timeout: float,
     ) -> None:
         """`skill_homes` are where the agent looks for skills. The first gets the request's."""
         self._inputs = request.files
@@ -25,7 +30,7 @@ class Workspace:
         self.repository_folders: list[Path] = []
         """The user's `.git`, if this is a checkout. Sandboxes let a worktree write to it."""
         if request.checkout:
-            self.path = worktree.add(request.checkout, scratch, timeout)
+            self.path = worktree.add(request.checkout, scratch, env, timeout)
             self.repository_folders.append(worktree.git_folder_link(scratch).resolve())
             # The commit may hold an older copy of the skill, under any name. The folders stay,
             # or Claude Code would turn to those of the user's own tree.

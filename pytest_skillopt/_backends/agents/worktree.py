@@ -3,7 +3,7 @@
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,12 +15,10 @@ from skillopt_graders._process import ProcessError, run_process
 NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
 
 
-def add(checkout: Checkout, scratch: Path, timeout: float) -> Path:
+def add(checkout: Checkout, scratch: Path, env: Mapping[str, str], timeout: float) -> Path:
     """Check the commit out, and return the worktree's folder."""
 
     def git(cwd: Path, *arguments: str) -> str:
-        # Inside a git hook, GIT_DIR and GIT_INDEX_FILE would aim these at the user's own tree.
-        env = {name: value for name, value in os.environ.items() if not is_git_state(name)}
         argv = ["git", *NO_HOOKS, *arguments]
         try:
             done = run_process(
@@ -60,11 +58,6 @@ def unregister(scratch: Path) -> None:
 def git_folder_link(scratch: Path) -> Path:
     """Points at the repository's `.git`, for whoever has to clean up."""
     return scratch / "git"
-
-
-def is_git_state(variable: str) -> bool:
-    locations = ("DIR", "COMMON_DIR", "WORK_TREE", "INDEX_FILE", "OBJECT_DIRECTORY", "PREFIX")
-    return variable in {f"GIT_{location}" for location in locations}
 
 
 @contextmanager
