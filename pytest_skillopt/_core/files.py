@@ -1,17 +1,19 @@
 """Reading users' files, and writing ours so that none is ever half-written."""
 
 import codecs
+import glob
 import hashlib
 import os
 import stat
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import InputError, Problem
+from skillopt_graders._scratch import abandoned, hold
 
 BOM = "\ufeff"
 
@@ -107,14 +109,25 @@ def read_text(path: Path, limit: int = limits.FILE_BYTES) -> str:
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o644) -> None:
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp")
-    draft = Path(name)
+    _sweep_drafts(path)
+    held = None
+    while held is None:
+        descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.", suffix=".tmp")
+        os.close(descriptor)
+        held = hold(draft := Path(name))
     try:
-        with os.fdopen(descriptor, "wb") as stream:
-            stream.write(data)
+        draft.write_bytes(data)
         draft.chmod(mode)
         draft.replace(path)
     finally:
+        draft.unlink(missing_ok=True)
+        os.close(held)
+
+
+@cache
+def _sweep_drafts(path: Path) -> None:
+    """Remove what a killed run left of its own attempt at this file."""
+    for draft in abandoned(path.parent.glob(f".{glob.escape(path.name)}.????????.tmp")):
         draft.unlink(missing_ok=True)
 
 
