@@ -14,6 +14,8 @@ from pytest_skillopt._core.errors import InputError, Problem, SkilloptError
 from pytest_skillopt._core.files import read_file, write_atomically
 
 RECORD = "backup.json"
+_UNDER_WAY = "under-way"
+"""Lies beside the record until every change is made."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,10 @@ def has_backup(backup: Path) -> bool:
     return (backup / RECORD).exists()
 
 
+def is_applied(backup: Path) -> bool:
+    return has_backup(backup) and not (backup / _UNDER_WAY).exists()
+
+
 def make_folders(path: Path) -> Path:
     """Create a folder and its parents, each private from the first instant."""
     for folder in reversed(_missing(path)):
@@ -59,8 +65,10 @@ def make_folders(path: Path) -> Path:
 
 def apply(changes: Sequence[Change], backup: Path) -> None:
     """Make every change or none. The folder `backup` then holds what `restore` needs."""
-    if has_backup(backup):
+    if is_applied(backup):
         raise InputError(Problem(backup.parent, "this is already adopted", "undo it first"))
+    if has_backup(backup):  # The last attempt was killed.
+        restore(backup, [change.path for change in changes])
     originals = [content(change.path) for change in changes]
     cause = "the file has changed since the proposal was made, so nothing was written"
     stale = [c for c, old in zip(changes, originals, strict=True) if digest(old) != c.expected]
@@ -78,6 +86,7 @@ def apply(changes: Sequence[Change], backup: Path) -> None:
     ]
     try:
         make_folders(backup)
+        (backup / _UNDER_WAY).touch(0o600)
         for number, original in enumerate(originals):
             if original is not None:
                 write_atomically(backup / f"{number}.orig", original, 0o600)
@@ -85,6 +94,7 @@ def apply(changes: Sequence[Change], backup: Path) -> None:
         write_atomically(backup / RECORD, record.model_dump_json(indent=1).encode(), 0o600)
         for change in changes:
             _write(change.path, change.data)
+        (backup / _UNDER_WAY).unlink()
     except OSError as error:
         if has_backup(backup):
             restore(backup, [change.path for change in changes])
@@ -113,6 +123,7 @@ def restore(backup: Path, allowed: Collection[Path]) -> list[Path]:
             elif content(entry.path) != original:
                 _write(entry.path, original)
         (backup / RECORD).unlink()
+        (backup / _UNDER_WAY).unlink(missing_ok=True)
     except OSError as error:
         raise SkilloptError(f"cannot restore the backup in {backup}: {error}") from None
     return [entry.path for entry in entries]

@@ -86,7 +86,7 @@ class Commands:
     def undo(self, staging: Path | None) -> int:
         with locked(self.config):
             state = load_state(self.config)
-            adopted = list(filter(proposals.is_adopted, proposals.proposals(self.config, state)))
+            adopted = list(filter(proposals.can_be_undone, proposals.proposals(self.config, state)))
             folder = self._chosen(staging, adopted, "adopted")
             paths = proposals.undo(folder, self.config, state)
             for night in state.nights:

@@ -52,6 +52,7 @@ class Config(BaseModel):
     max_sessions: NonNegativeInt = 0
     max_tasks_per_night: PositiveInt = 40
     max_tokens_per_night: PositiveInt = 400_000
+    timeout: Annotated[float, Field(gt=0, le=86_400)] = 600
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.34
     test_fraction: Annotated[float, Field(ge=0, lt=1)] = 0
     edit_budget: PositiveInt = 4

@@ -26,7 +26,10 @@ from pytest_skillopt._sleep.transcripts.harvest import Harvest
 def run_night(config: Config, outlet: Outlet, tasks_file: Path | None, *, dry_run: bool) -> Morning:
     """A dry run of `mock` takes no lock, so that it writes nothing at all."""
     with nullcontext() if dry_run and config.is_mock else locked(config):
-        night = Night(config, outlet, load_state(config), dry_run=dry_run)
+        state = load_state(config)
+        if not dry_run:
+            proposals.clear_unfinished(config, state)
+        night = Night(config, outlet, state, dry_run=dry_run)
         night.work(tasks_file)
         if not dry_run:
             night.keep()
@@ -57,6 +60,8 @@ class Night:
             head_of(config.project)
         if tasks_file:
             self.gathered = read_tasks_file(tasks_file, config, self.outlet)
+        if not self.report.dry_run:
+            self._begin()
         exchanges = [] if tasks_file else self._new_exchanges()
         settings = [settings_for(config)]
         run = Run(config.project, settings, redact_replies=config.redact_secrets)
@@ -78,7 +83,7 @@ class Night:
     def keep(self) -> None:
         """Write the night's folder, and last the state, which is what makes it count."""
         config, report, learning = self.config, self.report, self.learning
-        parent = proposals.staging_of(config) if learning.blocks else config.folder / "reports"
+        parent = (proposals.staging_of if learning.blocks else proposals.reports_of)(config)
         folder = parent / report.name
         report.folder = str(folder)
         try:
@@ -89,7 +94,6 @@ class Night:
         if learning.blocks:
             proposals.stage(folder, learning.blocks, self.outlet)
         self._write_report(folder)
-        self._remember()
         if learning.blocks and config.auto_adopt and not report.error:
             try:
                 proposals.adopt(folder, config, self.state, self.outlet)
@@ -97,6 +101,13 @@ class Night:
             except SkilloptError as error:
                 report.error = str(error)
             self._write_report(folder)
+        self._remember()
+
+    def _begin(self) -> None:
+        """So that `status` never shows the night before in place of one that was killed."""
+        night = PastNight(name=self.report.name, outcome="unfinished", files=self.config.live_files)
+        self.state.nights.append(night)
+        save_state(self.state, self.config, self.outlet)
 
     def _new_exchanges(self) -> Sequence[Exchange]:
         report, archive = self.report, {task.id: task for task in self.state.archive}
@@ -131,7 +142,7 @@ class Night:
             tokens=report.cost.tokens,
             files={live.kind: live.path for live, _ in self.learning.blocks},
         )
-        state.nights.append(past)
+        state.nights[-1] = past
         save_state(state, self.config, self.outlet)
 
 

@@ -1,6 +1,7 @@
 """A staged proposal: writing it, adopting it and undoing that."""
 
 import difflib
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -38,6 +39,11 @@ def staging_of(config: Config) -> Path:
     return config.folder / "staging"
 
 
+def reports_of(config: Config) -> Path:
+    """For the nights that propose nothing."""
+    return config.folder / "reports"
+
+
 def stage(folder: Path, blocks: Sequence[tuple[LiveFile, str]], outlet: Outlet) -> None:
     """The manifest comes last, so a folder that was cut short is no proposal."""
     files = {}
@@ -60,13 +66,37 @@ def is_proposal(folder: Path) -> bool:
 
 
 def is_adopted(folder: Path) -> bool:
+    return live_files.is_applied(folder / BACKUP)
+
+
+def can_be_undone(folder: Path) -> bool:
+    """Also an adoption that was cut short."""
     return live_files.has_backup(folder / BACKUP)
 
 
 def proposals(config: Config, state: State) -> list[Path]:
     """This project's own, oldest first. A folder that came with a clone is not among them."""
-    folders = (staging_of(config) / night.name for night in state.nights)
-    return [folder for folder in folders if is_proposal(folder)]
+    found = ((night, staging_of(config) / night.name) for night in state.nights)
+    return [
+        folder
+        for night, folder in found
+        if is_proposal(folder) and (night.outcome != "unfinished" or can_be_undone(folder))
+    ]
+
+
+def clear_unfinished(config: Config, state: State) -> None:
+    """If the last night was killed, take back what it wrote, short of a completed adoption."""
+    for night in state.nights[-1:]:
+        staged = staging_of(config) / night.name
+        if night.outcome != "unfinished" or night.undone or is_adopted(staged):
+            continue
+        if can_be_undone(staged):
+            try:
+                undo(staged, config, state)
+            except InputError:
+                continue  # The user has edited the file since, and may want the backup.
+        for folder in (staged, reports_of(config) / night.name):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def adopt(folder: Path, config: Config, state: State, outlet: Outlet) -> list[Path]:
@@ -90,7 +120,7 @@ def adopt(folder: Path, config: Config, state: State, outlet: Outlet) -> list[Pa
 
 
 def undo(folder: Path, config: Config, state: State) -> list[Path]:
-    if not is_adopted(folder):
+    if not can_be_undone(folder):
         raise InputError(Problem(folder, "this proposal is not adopted", "see `sleep status`"))
     allowed = [path for kind in config.live_files for path in _allowed(folder, config, state, kind)]
     return live_files.restore(folder / BACKUP, allowed)

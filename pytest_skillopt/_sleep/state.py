@@ -22,7 +22,10 @@ from pytest_skillopt._suites.case import Split
 MOST_ARCHIVED = 500
 MOST_NIGHTS = 365
 
-Outcome = Literal["proposed", "nothing_learned", "no_tasks", "too_few_tasks", "planned", "failed"]
+Outcome = Literal[
+    "proposed", "nothing_learned", "no_tasks", "too_few_tasks", "planned", "failed", "unfinished"
+]
+"""A night is `unfinished` while it runs, and stays so if it is killed."""
 
 
 class PastNight(BaseModel):

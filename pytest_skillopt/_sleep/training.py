@@ -36,6 +36,7 @@ def settings_for(config: Config, *, batch: int = 1, edits: int = 1) -> Settings:
         target=config.spec,
         optimizer=config.optimizer_spec,
         max_tokens=config.max_tokens_per_night,
+        timeout=config.timeout,
         epochs=1,
         batch_size=batch,
         max_edits=edits,

@@ -134,6 +134,8 @@ def status_lines(state: State, staged: Mapping[str, str], scheduled: list[str] |
             status = by_name.get(night.name, "no longer there")
             status = "undone" if night.undone and status == "staged" else status
             what = f"{count(night.lines, 'edit')}, {status}"
+        elif night.name in by_name:
+            what += f", {by_name[night.name]}"
         lines.append(f"  {night.name:<18}  {what:<24}  {count(night.tokens, 'token')}")
     waiting = [folder for folder, status in list(staged.items())[-1:] if status == "staged"]
     lines.append(f"Staged:    {waiting[0] if waiting else 'nothing'}")

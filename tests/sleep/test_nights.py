@@ -287,7 +287,7 @@ def test_the_first_releases_state_and_proposal_still_open(project):
     assert '"SHOP:"' in memory.read_text()
 
 
-@pytest.mark.parametrize("writes", range(7))
+@pytest.mark.parametrize("writes", range(1, 8))
 def test_a_disk_that_fills_up_stages_nothing_and_loses_no_call(project, model, writes):
     write, room = outlet.write_atomically, iter(range(writes))
 
