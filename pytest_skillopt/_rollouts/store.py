@@ -129,10 +129,17 @@ class Store:
                 self._connection = self._connection or self._connect()
                 with self._connection:
                     yield self._connection
-        except (OSError, sqlite3.OperationalError) as error:
-            fix = "Check the disk's space and the folder's permissions, then run again"
-            raise FatalError(f"cannot use the store {self.path}: {error}. {fix}.") from None
-        except (sqlite3.Error, ValueError, LookupError, TypeError) as error:
+        except (
+            OSError,
+            sqlite3.Error,
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+        ) as error:
+            if _is_the_machines_fault(error):
+                fix = "Check the disk's space and the folder's permissions, then run again"
+                raise FatalError(f"cannot use the store {self.path}: {error}. {fix}.") from None
             fix = "It is left as it is. Move it away to start a new one"
             raise FatalError(f"the store {self.path} is damaged: {error}. {fix}.") from None
 
@@ -153,18 +160,25 @@ class Store:
         [[version]] = db.execute("PRAGMA user_version")
         [[application]] = db.execute("PRAGMA application_id")
         [[tables]] = db.execute("SELECT count(*) FROM sqlite_master")
+        if tables and application != _APPLICATION_ID:
+            raise ValueError("it is another program's database")
         if version > VERSION:
             raise FatalError(
                 f"the store {self.path} has version {version}, which is newer than this release "
                 f"reads ({VERSION}). It is left as it is. Upgrade pytest-skillopt."
             )
-        if tables and application != _APPLICATION_ID:
-            raise ValueError("it is another program's database")
         db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON"
         )
         if not tables:
             db.executescript(_SCHEMA)
+
+
+def _is_the_machines_fault(error: Exception) -> bool:
+    """SQLite calls a missing table or column an operational error too, with its vaguest code."""
+    if isinstance(error, sqlite3.OperationalError):
+        return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) != sqlite3.SQLITE_ERROR
+    return isinstance(error, OSError)
 
 
 def _describe(request: Request) -> dict[str, Any]:
@@ -207,8 +221,10 @@ def _dump_response(response: Response) -> str:
 
 
 def _load_blob(db: sqlite3.Connection, digest: str) -> bytes:
-    [[data]] = db.execute("SELECT data FROM blobs WHERE digest = ?", [digest])
-    return bytes(data)
+    row = db.execute("SELECT data FROM blobs WHERE digest = ?", [digest]).fetchone()
+    if row is None or hashlib.sha256(row[0]).hexdigest() != digest:
+        raise ValueError("a stored file is missing or altered")
+    return bytes(row[0])
 
 
 def _load_files(db: sqlite3.Connection, files: Mapping[str, Any]) -> dict[str, File]:
