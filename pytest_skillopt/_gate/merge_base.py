@@ -4,12 +4,12 @@ import os
 import shlex
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Collection, Iterable
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from pytest_skillopt._core.errors import InputError, Problem
+from skillopt_graders._scratch import Scratch
 
 _FLAG = "--skillopt-base"
 _PULL_REQUEST_BASE = ("GITHUB_BASE_REF", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME")
@@ -32,8 +32,12 @@ class MergeBase:
             fix = self._how_to_fetch(self.ref) if self._is_shallow else "name another ref"
             raise InputError(Problem(_FLAG, cause, fix))
         self.commit = commit
-        self._scratch = tempfile.TemporaryDirectory(prefix="skillopt-base-")
-        self._copy = Path(self._scratch.name).resolve() / "tree" / self.repository.name
+        try:
+            self._scratch = Scratch("base")
+        except OSError as error:
+            cause = f"cannot make a folder for the merge base's files: {error}"
+            raise InputError(Problem("TMPDIR", cause, "free some space there")) from None
+        self._copy = self._scratch.path / "tree" / self.repository.name
         self._copied: set[str] = set()
 
     @cached_property
@@ -94,7 +98,7 @@ class MergeBase:
         return {path for path, name in names.items() if name not in own}
 
     def close(self) -> None:
-        self._scratch.cleanup()
+        self._scratch.close()
 
     def _under(self, wanted: set[str]) -> list[str]:
         """The files at or under these names, and the links on the way to them."""
@@ -149,7 +153,7 @@ class MergeBase:
     @cached_property
     def _index(self) -> str:
         """An index of our own, which holds the base."""
-        index = str(Path(self._scratch.name) / "index")
+        index = str(self._scratch.path / "index")
         self._git("read-tree", self.commit, index=index)
         return index
 

@@ -1,10 +1,10 @@
-"""The most that a run can cost, if nothing is stored yet."""
+"""What a run can cost, worked out before any call."""
 
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from pytest_skillopt._bench import MAX_ANSWER_TOKENS
+from pytest_skillopt._bench import MAX_ANSWER_TOKENS, draws_of
 from pytest_skillopt._core.text import estimate_tokens
 from pytest_skillopt._modes.mode import Mode
 from pytest_skillopt._rollouts.runner import needs_judge
@@ -16,11 +16,11 @@ _QUESTION_TOKENS = 2000
 
 @dataclass
 class Estimate:
+    """The most that it can take, if nothing is stored yet."""
+
     calls: Counter[str] = field(default_factory=Counter)
     """By role. A Python test counts as one call, since only running it tells more."""
     cost: float | None = 0
-    usual_paid_weight: int = 0
-    """The paid rollouts of a usual run, with an agent's counted several times."""
 
 
 def estimate(modes: Iterable[Mode]) -> Estimate:
@@ -46,8 +46,28 @@ def estimate(modes: Iterable[Mode]) -> Estimate:
             unknown = price is None or total.cost is None or (model.backend.agentic and price)
             total.cost = None if unknown else (total.cost or 0) + (price or 0) * calls
             total.calls[role] += calls
-        if any(model.backend.paid for model in job.models.values()):
-            total.usual_paid_weight += plan.usual_rollouts * (
-                _AGENT_WEIGHT if target.agentic else 1
-            )
     return total
+
+
+def usual_paid_calls(mode: Mode) -> int:
+    """What a run will likely pay for, with an agent's rollout counted as several calls."""
+    plan, models = mode.plan(), mode.job.models
+    rollouts = plan.usual_rollouts - (_stored(mode) if mode.name == "test" else 0)
+    judged = any(map(needs_judge, mode.cases()))
+    calls = {
+        "target": rollouts,
+        "judge": rollouts * judged,
+        "optimizer": plan.most_optimizer_calls // 2,
+    }
+    paid = {role: model.backend for role, model in models.items() if model.backend.paid}
+    weights = {"target": _AGENT_WEIGHT if models["target"].backend.agentic else 1}
+    return sum(calls[role] * weights.get(role, 1) for role in paid)
+
+
+def _stored(mode: Mode) -> int:
+    runner, found = mode.job.runner, 0
+    cases = [case for case in mode.cases() if not (case.python or case.files)]
+    for draw in draws_of(mode.suite.skill, cases, mode.settings.trials):
+        key = runner.target.key(runner.request(draw, draw.case.task, {}))
+        found += runner.target.stored(key) is not None
+    return found

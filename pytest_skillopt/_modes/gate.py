@@ -3,6 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 from pytest_skillopt._bench import by_case, draws_of, pass_rate
+from pytest_skillopt._core.errors import (
+    BudgetError,
+    InputError,
+    Problem,
+    SkilloptError,
+    StoppedError,
+)
 from pytest_skillopt._core.text import count, listing
 from pytest_skillopt._gate.baseline import baseline_of
 from pytest_skillopt._gate.comparison import LOOKS, SCREENING_PAIRS, Comparison, compare
@@ -25,7 +32,14 @@ class Gate(Mode):
         self.head = suite.skill
         self.baseline = baseline_of(suite, base, types)
         old = self.baseline.skill
-        self._skill_changed = old is None or old.digest != self.head.digest
+        self._changed_files = _changed_files(old, self.head) if old else []
+        self._sees_files = job.model("target").backend.agentic
+        self._skill_changed = (
+            old is None
+            or old.prompt != self.head.prompt
+            or bool(self._changed_files and self._sees_files)
+        )
+        """As far as the target can tell."""
         self.labels = ({old.digest: "base"} if old else {}) | {self.head.digest: "head"}
         self.report.scores = {"base": None, "head": None}
         self._gating = self.report.gate = Gating(
@@ -42,50 +56,72 @@ class Gate(Mode):
         return [case for case in self.job.cases if self._skill_changed or case.id in touched]
 
     def plan(self) -> Plan:
-        cases = len(self.cases())
-        first = cases * self.settings.trials
-        if self.baseline.skill and self._skill_changed:
-            new_draws = 2 * cases * (2 * LOOKS[-1][0] + SCREENING_PAIRS)
-            most = 2 * first + (0 if self.job.runner.deterministic else new_draws)
-            return Plan(
-                [f"the skill changed: {count(cases, 'case')} run on both sides"], most, 3 * first
-            )
+        cases = self.cases()
+        if problems := list(filter(None, map(self.job.obstacle, cases))):
+            return Plan(list(map(str, problems)))
         if not cases:
             return Plan()
-        return Plan([f"{count(cases, 'new or altered case')} run once"], first, first)
+        first = len(cases) * self.settings.trials
+        if self.baseline.skill is None:
+            return Plan([f"the skill is new: {count(len(cases), 'case')} to run"], first, first)
+        if not self._skill_changed:
+            return Plan([f"{count(len(cases), 'new or altered case')} to run"], first, first)
+        line = f"the skill changed: {count(len(cases), 'case')} to run on both sides"
+        if self.job.runner.deterministic:
+            return Plan([line], 2 * first, 2 * first)
+        most = 2 * (first + len(cases) * (LOOKS[-1][0] + SCREENING_PAIRS))
+        return Plan([f"{line}, then more draws of any that differ"], most, 3 * first)
 
     def work(self) -> None:
         report, cases, old = self.report, self.cases(), self.baseline.skill
-        self._note_limits(old)
+        self._note_limits()
         self.job.refuse_obstacles(cases)
-        if old and self._skill_changed and cases:
-            self._compare(old, cases)
-            return
         if not cases:
-            fewer = self.baseline.changes.removed
-            report.verdict = "no_regression_found" if fewer else "unchanged"
-            report.summary = "The skill and its cases are as they were, so nothing was run."
-            if fewer:
-                report.summary = "The skill is as it was, but cases were removed. Nothing was run."
-            return
-        rollouts = self.score(self.head, cases)
-        report.scores["head"] = pass_rate(rollouts)
-        passing = [name for name, trials in by_case(rollouts).items() if pass_rate(trials) == 1]
-        tally = (
-            f"{len(passing)} of {count(len(cases), 'new or altered case' if old else 'case')} pass"
-        )
-        if old is None:
+            self._conclude_without_calls()
+        elif old is None:
+            tally = self._run_once(cases, "case")
             report.verdict = "new_skill"
             report.summary = f"The skill is new, so there is nothing to compare it with. {tally}."
-            return
-        report.scores["base"] = report.scores["head"]
-        self._gating.failing_on_both = [n for n, t in by_case(rollouts).items() if not pass_rate(t)]
-        report.verdict, report.summary = "no_regression_found", f"The skill is as it was. {tally}."
+        elif self._skill_changed:
+            self._compare(old, cases)
+        else:
+            tally = self._run_once(cases, "new or altered case")
+            report.scores["base"] = report.scores["head"]
+            results = self.job.results.items()
+            self._gating.failing_on_both = [name for name, each in results if not pass_rate(each)]
+            report.verdict = "no_regression_found"
+            report.summary = f"The target gets the same skill as before. {tally}."
+
+    def _conclude_without_calls(self) -> None:
+        report, changes = self.report, self.baseline.changes
+        unselected = len(self.job.cases) < len(self.suite.cases)
+        if self._skill_changed:
+            cause = "the skill changed, and every one of its cases is excluded or skipped"
+            raise InputError(Problem(self.suite.skill_path, cause, "leave a case to judge it by"))
+        if self._changed_files or changes.removed or (unselected and changes.new + changes.altered):
+            report.verdict = "no_regression_found"
+            report.summary = "The target gets the same skill as before, so nothing was run."
+        else:
+            report.verdict = "unchanged"
+            report.summary = "The skill and its cases are as they were, so nothing was run."
+        if changes.removed:
+            report.summary += f" The change removes {count(len(changes.removed), 'case')}."
+        if changes.settings:
+            report.summary += " The altered settings were not tested."
+
+    def _run_once(self, cases: Sequence[Case], noun: str) -> str:
+        rollouts = self.score(self.head, cases)
+        self.report.scores["head"] = pass_rate(rollouts)
+        passing = sum(pass_rate(trials) == 1 for trials in by_case(rollouts).values())
+        return f"{passing:,} of {count(len(cases), noun)} passed"
 
     def _compare(self, old: Skill, cases: Sequence[Case]) -> None:
         report, runner, trials = self.report, self.job.runner, self.settings.trials
         try:
             found = compare(runner, old, self.head, cases, trials)
+        except SkilloptError:
+            self._note_errors()
+            raise
         finally:
             self.job.results = by_case(runner.finished(draws_of(self.head, cases, trials)))
         for side, skill in (("base", old), ("head", self.head)):
@@ -110,21 +146,31 @@ class Gate(Mode):
             f"No regression was found on {count(cases, 'case')}. This run could not see {unseen}."
         )
 
-    def _note_limits(self, old: Skill | None) -> None:
-        notes = self.report.notes
+    def _note_limits(self) -> None:
+        notes, chosen, cases = self.report.notes, len(self.job.cases), len(self.suite.cases)
         if why := self.baseline.changes.unreadable:
-            notes.append(f"The base's cases could not be read, so all count as new: {why}.")
-        if len(self.job.cases) < len(self.suite.cases):
-            notes.append(
-                f"Only {len(self.job.cases)} of {len(self.suite.cases)} cases were selected."
-            )
-        if old and (
-            names := [
-                n
-                for n in {*old.files, *self.head.files}
-                if old.files.get(n) != self.head.files.get(n)
-            ]
-        ):
-            chat = not self.job.model("target").backend.agentic
-            blind = " A chat target sees only SKILL.md, so that was not tested." * chat
-            notes.append(f"Files of the skill changed: {listing(sorted(names))}.{blind}")
+            notes.append(f"The base's suite could not be read, so all cases count as new: {why}.")
+        if chosen < cases:
+            notes.append(f"Only {chosen} of {cases} cases were selected.")
+        if self._changed_files:
+            note = f"Files of the skill changed: {listing(self._changed_files)}."
+            if not self._sees_files:
+                note += " A chat target sees only SKILL.md, so that was not tested."
+            notes.append(note)
+
+    def _note_errors(self) -> None:
+        """pytest's items show only the head's first draws."""
+        failed = [
+            rollout
+            for rollout in self.job.runner.finished()
+            if rollout.error and not isinstance(rollout.error, BudgetError | StoppedError)
+        ]
+        for digest, side in self.labels.items():
+            if names := by_case(r for r in failed if r.draw.skill.digest == digest):
+                self.report.notes.append(f"Errors at the {side}: {listing(names)}.")
+
+
+def _changed_files(old: Skill, new: Skill) -> list[str]:
+    return sorted(
+        name for name in {*old.files, *new.files} if old.files.get(name) != new.files.get(name)
+    )

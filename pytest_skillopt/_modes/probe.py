@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 
 from pytest_skillopt._bench import Rollout, by_case, draws_of, pass_rate
 from pytest_skillopt._core.errors import InputError
@@ -46,6 +45,8 @@ class Probe(Mode):
         return (*self.splits.train, *self.splits.selection)
 
     def plan(self) -> Plan:
+        if problems := list(filter(None, map(self.job.obstacle, self.cases()))):
+            return Plan([split_line(self.splits), *map(str, problems)])
         rollouts = len(self.cases()) * self.settings.trials * len(self._versions)
         return Plan([split_line(self.splits)], rollouts, rollouts)
 
@@ -62,8 +63,10 @@ class Probe(Mode):
                 runs = {name: runner.run(group) for name, group in draws.items()}
             report.scores = {name: self._scores(rollouts) for name, rollouts in runs.items()}
             report.probe = self._findings(runs)
-            report.notes += [*self._what_the_skill_adds(report.probe), *split_warnings(self.splits)]
+            report.notes += [*_what_the_skill_adds(report.probe), *split_warnings(self.splits)]
         report.verdict, report.summary = self._verdict()
+        if report.probe and report.verdict != "too_few_cases":
+            report.summary += self._carry_over(report.probe)
 
     def _scores(self, rollouts: Sequence[Rollout]) -> dict[str, float | None]:
         scores: dict[str, float | None] = {}
@@ -81,38 +84,40 @@ class Probe(Mode):
             over_no_skill=gains.get("no_skill"),
             over_own_skill=gains.get("own_skill"),
             pass_without_skill=[name for name, trials in bare.items() if pass_rate(trials) == 1],
-            give_away=[case.id for case in self.cases() if _gives_away(case)],
+            give_away=_giving_away(self.cases()),
         )
 
-    def _what_the_skill_adds(self, probe: Probing) -> list[str]:
-        notes = []
-        if gain := probe.over_no_skill:
-            notes.append(f"Against no skill at all, the skill {_effect(gain)}.")
-        if gain := probe.over_own_skill:
-            advice = "It carries over to this target."
-            if not gain.beyond_noise:
-                advice = "That does not show that it carries over: retrain on this target."
-            notes.append(f"Against the suite's own skill, it {_effect(gain)}. {advice}")
-        return notes + self._against_its_training()
+    def _carry_over(self, probe: Probing) -> str:
+        """For a skill that was trained on another target, or that stands in for the suite's."""
+        now, kept = self.report.score("seed", "selection") or 0, None
+        if trained := self._training_elsewhere():
+            other, then = trained
+            kept = now >= then - _CARRIES_OVER_WITHIN
+            self.report.notes.append(
+                f"It scored {then:.2f} on selection where it was trained ({other}), and scores "
+                f"{now:.2f} here."
+            )
+        elif not probe.over_own_skill:
+            return ""
+        gain = probe.over_own_skill or probe.over_no_skill
+        helps = gain is not None and gain.beyond_noise
+        if kept or self.report.verdict == "no_headroom" or (helps and kept is None):
+            return " It carries over to this target."
+        if helps:
+            return " It carries over only in part: retrain on this target to gain the rest."
+        return " Nothing shows that it carries over: retrain on this target."
 
-    def _against_its_training(self) -> list[str]:
-        """If this skill came from a training on another target, say how it does on this one."""
-        now, target = self.report.score("seed", "selection"), self.job.usage()["target"].model
-        with suppress(InputError):
-            trained = read_report((self.job.out or self.suite.folder) / TRAINING_REPORT)
-            then, other = trained.score("best", "selection"), trained.usage["target"].model
-            same_skill = trained.training and trained.training.best_text == self.suite.skill.prompt
-            if same_skill and other != target and then is not None and now is not None:
-                advice = (
-                    "it carries over"
-                    if now >= then - _CARRIES_OVER_WITHIN
-                    else "retrain for this target"
-                )
-                return [
-                    f"It scored {then:.2f} on selection where it was trained ({other}), and "
-                    f"scores {now:.2f} here: {advice}."
-                ]
-        return []
+    def _training_elsewhere(self) -> tuple[str, float] | None:
+        """The target and selection score of the training that wrote this skill."""
+        try:
+            report = read_report((self.job.out or self.suite.folder) / TRAINING_REPORT)
+        except InputError:
+            return None
+        score, target = report.score("best", "selection"), report.usage["target"].model
+        same_skill = report.training and report.training.best_text == self.suite.skill.prompt
+        if not same_skill or score is None or target == self.job.usage()["target"].model:
+            return None
+        return target, score
 
     def _verdict(self) -> tuple[Verdict, str]:
         if problem := why_untrainable(self.suite):
@@ -136,14 +141,36 @@ class Probe(Mode):
         )
 
 
+def _what_the_skill_adds(probe: Probing) -> list[str]:
+    gains = {"no skill at all": probe.over_no_skill, "the suite's own": probe.over_own_skill}
+    return [f"Against {other}, the skill {_effect(gain)}." for other, gain in gains.items() if gain]
+
+
 def _effect(gain: Gain) -> str:
     if gain.beyond_noise:
         return f"helps: {gain}"
     return f"does harm: {gain}" if gain.high < 0 else f"shows no effect beyond noise: {gain}"
 
 
-def _gives_away(case: Case) -> bool:
-    """Everything that the grader looks for stands, as whole words, in the task."""
-    wanted = case.grader._wanted() if case.grader else ()
-    patterns = (rf"(?<!\w){re.escape(text.strip())}(?!\w)" for text in wanted)
-    return bool(wanted) and all(re.search(each, case.task, re.IGNORECASE) for each in patterns)
+def _giving_away(cases: Sequence[Case]) -> list[str]:
+    """Those where all that the grader looks for stands in the task, but for a choice of labels."""
+    wanted = {case.id: case.grader._wanted() if case.grader else () for case in cases}
+    labelled = {case.id for case in cases if case.grader and case.grader.type == "exact"}
+    labels = {wanted[name][0].strip().lower() for name in labelled}
+
+    def offers_a_choice(case: Case) -> bool:
+        own = wanted[case.id][0].lower()
+        return any(label not in own and _holds(case.task, label) for label in labels)
+
+    return [
+        case.id
+        for case in cases
+        if wanted[case.id]
+        and all(_holds(case.task, text) for text in wanted[case.id])
+        and not (case.id in labelled and offers_a_choice(case))
+    ]
+
+
+def _holds(task: str, words: str) -> bool:
+    task, words = task.lower(), words.strip().lower()
+    return words in task and bool(re.search(rf"(?<!\w){re.escape(words)}(?!\w)", task))

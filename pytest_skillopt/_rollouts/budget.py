@@ -1,17 +1,22 @@
 """Caps on a run's calls, tokens and cost. Each call reserves its worst case before it starts."""
 
+import fcntl
 import json
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from pathlib import Path
+from typing import IO
 
 from filelock import FileLock
 
-from pytest_skillopt._core.errors import BudgetError
+from pytest_skillopt._core.errors import BudgetError, FatalError
 from pytest_skillopt._core.files import write_atomically
+
+_SECONDS_BETWEEN_LOOKS = 0.05
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -30,10 +35,13 @@ class Spend:
         return Spend(self.calls * factor, self.tokens * factor, self.cost * factor)
 
     def at_least(self, other: "Spend") -> "Spend":
-        return Spend(*map(max, astuple(self), astuple(other)))
+        return Spend(*map(max, vars(self).values(), vars(other).values()))
 
 
 NO_CAPS = Spend(math.inf, math.inf, math.inf)
+UNKNOWN_COST = math.inf
+"""Once a call's cost is unknown, no cap on cost can be said to hold."""
+_ANY_CALL = Spend(1, 1, 1e-6)
 
 
 class Account:
@@ -50,11 +58,19 @@ class Budget:
     def __init__(self, caps: Spend = NO_CAPS, shared: Path | None = None) -> None:
         """`shared` is a file through which several processes keep to one set of caps."""
         self.caps = caps
-        self._shared = shared if caps != NO_CAPS else None
+        self._shared = shared
         self._committed = Spend()
         self._in_flight = 0
+        self._presence: IO[bytes] | None = None
         self._accounts: set[Account] = set()
+        self._largest: dict[Hashable, Spend] = {}
+        self._being_measured: set[Hashable] = set()
         self._changed = threading.Condition()
+
+    @property
+    def caps_size(self) -> bool:
+        """Whether how large a call is matters, beyond its being one call."""
+        return math.isfinite(min(self.caps.tokens, self.caps.cost))
 
     def keep_back(self, account: Account, amount: Spend) -> None:
         with self._changed:
@@ -67,49 +83,118 @@ class Budget:
             account.kept = account.held = Spend()
             self._changed.notify_all()
 
-    def reserve(self, account: Account, amount: Spend) -> None:
-        """Calls in flight mostly use less than they reserved, so wait for them before refusing."""
-        with self._changed:
-            while True:
-                others = (other.held for other in self._accounts if other is not account)
-                kept = sum(others, account.kept)
-                with self._books():
-                    if (cap := self.cap_passed_by(self._committed + kept + amount)) is None:
-                        self._committed += amount
-                        break
-                if not self._in_flight:
-                    raise BudgetError(self._refusal(cap, amount, kept))
-                self._changed.wait()
-            self._in_flight += 1
-            if account in self._accounts:
-                account.held = (account.held - amount).at_least(account.kept)
+    def reserve(self, account: Account, amount: Spend, unbounded: Hashable = None) -> Spend:
+        """Returns what was reserved, for `settle`.
 
-    def settle(self, reserved: Spend, spent: Spend) -> None:
+        `unbounded` names a service whose calls have no worst case. Its first call runs alone, and
+        then its largest so far stands in for one.
+        """
+        if self.caps == NO_CAPS:
+            return amount
         with self._changed:
-            self._in_flight -= 1
+            while (reserved := self._try_to_reserve(account, amount, unbounded)) is None:
+                self._changed.wait(_SECONDS_BETWEEN_LOOKS if self._shared else None)
+            if account in self._accounts:
+                account.held = (account.held - reserved).at_least(account.kept)
+            return reserved
+
+    def settle(self, reserved: Spend, spent: Spend, unbounded: Hashable = None) -> None:
+        if self.caps == NO_CAPS:
+            return
+        with self._changed:
             self._changed.notify_all()
-            with self._books():
-                self._committed += spent - reserved
+            self._being_measured.discard(unbounded)
+            if unbounded and spent.tokens:
+                known = Spend(1, spent.tokens, 0 if spent.cost == UNKNOWN_COST else spent.cost)
+                self._largest[unbounded] = known.at_least(self._largest.get(unbounded, known))
+            try:
+                with self._books():
+                    self._commit(spent - reserved)
+            finally:
+                self._count_in_flight(-1)
 
     def cap_passed_by(self, total: Spend) -> str | None:
-        names = (name for name, cap in vars(self.caps).items() if vars(total)[name] > cap + 1e-9)
-        return next(names, None)
+        caps = vars(self.caps).items()
+        return next((name for name, cap in caps if vars(total)[name] > cap + _ROUNDING), None)
 
-    def _refusal(self, cap: str, amount: Spend, kept: Spend) -> str:
-        message = f"max_{cap} ({vars(self.caps)[cap]:,.10g}) is reached"
-        if cap != "calls":
-            message += f": the next call could take up to {vars(amount)[cap]:,.6g}"
-        if vars(kept)[cap]:
-            message += f", with {vars(kept)[cap]:,.6g} kept back for final scores"
-        return f"{message}. Finished calls are stored: run again to go on, or raise the cap."
+    def _try_to_reserve(self, account: Account, amount: Spend, unbounded: Hashable) -> Spend | None:
+        """Calls in flight mostly use less than they reserved, so wait for them before refusing."""
+        if unbounded in self._being_measured:
+            return None
+        if unbounded:
+            amount = amount.at_least(self._largest.get(unbounded, _ANY_CALL))
+        kept = sum((other.held for other in self._accounts if other is not account), account.kept)
+        with self._books():
+            if cap := self.cap_passed_by(self._committed + kept + amount):
+                if self._in_flight or self._in_flight_elsewhere():
+                    return None
+                raise BudgetError(self._refusal(cap, amount, kept, bool(unbounded)))
+            self._commit(amount)
+            self._count_in_flight(+1)
+        if unbounded and self.caps_size and unbounded not in self._largest:
+            self._being_measured.add(unbounded)
+        return amount
+
+    def _refusal(self, cap: str, amount: Spend, kept: Spend, unbounded: bool) -> str:
+        limit, used, needed, saved = (
+            vars(each)[cap] for each in (self.caps, self._committed, amount, kept)
+        )
+        if used == UNKNOWN_COST:
+            return (
+                "max_cost cannot be kept, since the model did not say what a call cost. Give its "
+                "role a `price: {input: 3, output: 15}`, in dollars per million tokens."
+            )
+        facts = [f"{figure(cap, max(used, 0))} used"]
+        if saved:
+            facts.append(f"{figure(cap, saved)} kept back for final scores")
+        if cap != "calls" and needed > vars(_ANY_CALL)[cap]:
+            lever = "" if unbounded else " (a lower `max_reply_tokens` lowers that for the target)"
+            facts.append(f"the next call could take {figure(cap, needed)}{lever}")
+        return (
+            f"max_{cap} ({figure(cap, limit)}) allows no more: {', '.join(facts)}. "
+            "Finished calls are stored: run again to go on, or raise the cap."
+        )
+
+    def _count_in_flight(self, change: int) -> None:
+        """A lock shows other processes that calls are in flight, and ends if this one is killed."""
+        self._in_flight += change
+        if self._presence and not self._in_flight:
+            self._presence.close()
+            self._presence = None
+        elif self._shared and self._in_flight and not self._presence:
+            self._presence = self._shared.with_suffix(".flying").open("ab")
+            fcntl.flock(self._presence, fcntl.LOCK_SH)
+
+    def _in_flight_elsewhere(self) -> bool:
+        if self._shared is None:
+            return False
+        with self._shared.with_suffix(".flying").open("ab") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    def _commit(self, amount: Spend) -> None:
+        self._committed += amount
+        if self._shared:
+            write_atomically(self._shared, json.dumps(astuple(self._committed)).encode())
 
     @contextmanager
     def _books(self) -> Iterator[None]:
         if self._shared is None:
             yield
             return
-        with FileLock(self._shared.with_suffix(".lock")):
-            if self._shared.exists():
-                self._committed = Spend(*json.loads(self._shared.read_bytes()))
-            yield
-            write_atomically(self._shared, json.dumps(astuple(self._committed)).encode())
+        try:
+            with FileLock(self._shared.with_suffix(".lock")):
+                if self._shared.exists():
+                    self._committed = Spend(*json.loads(self._shared.read_bytes()))
+                yield
+        except OSError as error:
+            raise FatalError(f"cannot keep the budget in {self._shared}: {error}") from None
+
+
+def figure(cap: str, amount: float) -> str:
+    if cap != "cost":
+        return f"{amount:,.0f}"
+    return f"${amount:,.2f}" if amount == round(amount, 2) or amount >= 1 else f"${amount:.4g}"

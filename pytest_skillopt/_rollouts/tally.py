@@ -1,8 +1,9 @@
 """What one role has used."""
 
 import threading
+from dataclasses import replace
 
-from pytest_skillopt._rollouts.budget import Spend
+from pytest_skillopt._rollouts.budget import UNKNOWN_COST, Spend
 from skillopt_graders import Usage
 
 
@@ -27,7 +28,5 @@ class Tally:
             self.cached_tokens += usage.cache_read_tokens
             self.estimated |= estimated
             self.cost = None if cost is None or self.cost is None else self.cost + cost
-            self.largest = Spend(
-                1, max(self.largest.tokens, spend.tokens), max(self.largest.cost, spend.cost)
-            )
-        return spend
+            self.largest = self.largest.at_least(spend)
+        return replace(spend, cost=UNKNOWN_COST) if cost is None else spend

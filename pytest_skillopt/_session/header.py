@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 import pytest
 
 from pytest_skillopt._core.text import count, listing, shown
-from pytest_skillopt._modes.estimate import Estimate, estimate
-from pytest_skillopt._modes.mode import Mode
-from pytest_skillopt._reports.outline import dollars
-from pytest_skillopt._rollouts.budget import NO_CAPS
+from pytest_skillopt._modes.estimate import Estimate, estimate, usual_paid_calls
+from pytest_skillopt._modes.mode import Mode, overshoot_notes
+from pytest_skillopt._reports.phrases import dollars
+from pytest_skillopt._rollouts.budget import NO_CAPS, figure
 from pytest_skillopt._suites.settings import ROLES
 
 LARGE_RUN = 200
@@ -22,17 +22,20 @@ def header_lines(modes: Sequence[Mode], dry_run: bool) -> Iterator[str]:
         described = [f"skillopt {role}: {mode.job.describe(role)}" for role in ROLES]
         if described != models:
             yield from map(shown, models := described)
-        lines = list(mode.plan().lines)
+        plan = mode.plan()
+        lines = list(plan.lines)
         if excluded := mode.report.excluded:
             lines.append(f"excluded: {listing(excluded)}")
-        if dry_run:
+        if dry_run and plan.most_rollouts and len(modes) > 1:
             lines.append(_estimate_line(estimate([mode])))
         if lines:
             yield shown(f"skillopt {mode.name} {mode.suite.name}")
             yield from ("  " + shown(line).replace("\n", "\n  ") for line in lines)
     if modes and (caps := modes[0].job.run.shared.budget.caps) != NO_CAPS:
-        named = (f"max_{k} {v:,.10g}" for k, v in vars(caps).items() if v != NO_CAPS.calls)
+        named = (f"max_{k} {figure(k, v)}" for k, v in vars(caps).items() if v != NO_CAPS.calls)
         yield f"skillopt budget: {', '.join(named)}"
+        notes = (note for mode in modes for note in overshoot_notes(mode.job))
+        yield from (f"  {shown(note)}" for note in dict.fromkeys(notes))
     if dry_run:
         yield f"skillopt dry run, nothing was called. In all, {_estimate_line(estimate(modes))}"
 
@@ -44,8 +47,8 @@ def confirm_large_run(config: pytest.Config, modes: Sequence[Mode]) -> None:
     if capture:
         capture.suspend_global_capture(in_=True)
     try:
-        if sys.stdin.isatty() and (most := estimate(modes)).usual_paid_weight > LARGE_RUN:
-            print(f"\nThis run has no cap, and may make {_estimate_line(most)}")
+        if _at_a_terminal() and sum(map(usual_paid_calls, modes)) > LARGE_RUN:
+            print(f"\nThis run has no cap. It makes {_estimate_line(estimate(modes))}.")
             print("Set max_calls or max_cost to cap it, or pass --skillopt-yes to skip this.")
             print("Go on? [y/N] ", end="", flush=True)
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
@@ -54,6 +57,11 @@ def confirm_large_run(config: pytest.Config, modes: Sequence[Mode]) -> None:
         if capture:
             capture.resume_global_capture()
             capture.suspend_global_capture(in_=False)
+
+
+def _at_a_terminal() -> bool:
+    """With its output in a pipe or a file, a run would wait on a question that no one sees."""
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stdout.isatty())
 
 
 def _estimate_line(most: Estimate) -> str:

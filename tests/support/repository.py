@@ -1,0 +1,35 @@
+"""The `project` fixture's folder as a git repository, for the gate."""
+
+from support.project import SEED, TOPICS, rule, topic_cases
+
+
+def skill_with(*topics):
+    return SEED + "".join(f"{rule(topic)}\n" for topic in topics)
+
+
+TRAINED = skill_with(*TOPICS)
+REWORDED = TRAINED.replace("Name the queue.", "Name the queue, please.")
+WITHOUT_REFUNDS = skill_with("parcel", "login", "crash")
+
+
+def commit(project, message="A change"):
+    project.git("add", "--all")
+    project.git("commit", "--quiet", "--allow-empty", "--message", message)
+
+
+def branch_off(project):
+    """What is there becomes `main`, and the work goes on in a branch."""
+    project.git("init", "--quiet")
+    project.write(".git/info/exclude", "skillopt-out\n__pycache__\nstd*\nrunpytest-*\n")
+    commit(project, "The base")
+    project.git("switch", "--quiet", "--create", "change")
+
+
+def trained_suite(project, folder="triage", cases=8, **settings):
+    return project.suite(folder, topic_cases(cases), TRAINED, **settings)
+
+
+def gate(project, *arguments, suite="triage", **settings):
+    """Run the gate, and give pytest's result with one suite's report."""
+    result = project.run("--skillopt-gate", *arguments, **settings)
+    return result, project.report(suite)
