@@ -84,9 +84,6 @@ def _replace(
     views: Mapping[str, Callable[[Report], Iterable[str]]],
 ) -> None:
     """Wherever this is killed or fails, no view of one run is left beside another run's."""
-    for name in (*files, TRAINING_REPORT, *_VIEWS):
-        for draft in folder.glob(f".{name}.*.tmp"):
-            draft.unlink(missing_ok=True)
     try:
         for name in _VIEWS.keys() - {REPORT}:
             (folder / name).unlink(missing_ok=True)

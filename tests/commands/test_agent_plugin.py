@@ -75,6 +75,7 @@ def test_a_single_task_trains_by_handoff(project, skillopt):
     shown = "".join(Path(name).read_text() for name in requests)
     assert "mailer" in shown
     assert "cart's total" not in shown
+    assert skillopt("audit", "skillopt-out/commits", "--no-model").ret == 0
     assert skillopt("adopt", "skillopt-out/commits").ret == 0
     assert RULE in (project.path / "commits/SKILL.md").read_text()
 

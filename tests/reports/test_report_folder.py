@@ -84,7 +84,7 @@ def test_a_full_disk_leaves_no_verdict(tmp_path, monkeypatch, room, left):
 
 
 def test_a_killed_runs_draft_is_cleared(tmp_path):
-    (tmp_path / ".report.html.abc123.tmp").write_text("<!doct")
+    (tmp_path / ".report.html.abcd1234.tmp").write_text("<!doct")
     folder.write_report(finished("done"), tmp_path, tmp_path)
     assert names_in(tmp_path) == VIEWS
 

@@ -88,6 +88,32 @@ def test_the_gate_puts_broken_cases_first_side_by_side(run_mode, visit):
     assert page.locator(ROWS).all_inner_texts()[:3] == ["c00", "c04", "c08"]
 
 
+@pytest.mark.parametrize("verdict", ["unchanged", "new_skill"])
+def test_a_gate_with_nothing_to_compare(project, visit, verdict):
+    project.suite(cases=topic_cases(4))
+    project.git("init")
+    project.git("add", "skillopt.yaml", *["triage"] * (verdict == "unchanged"))
+    project.git("commit", "-m", "base")
+    project.run("--skillopt-gate", "--skillopt-base=main")
+    page = visit()
+    assert page.inner_text("h1 strong").lower() == verdict.replace("_", " ") + "."
+    assert "Broken" not in page.inner_text("main")
+    assert page.locator(ROWS).count() == 4 * (verdict == "new_skill")
+
+
+def test_the_keyboard_reaches_every_control_and_shows_where_it_is(run_mode, visit):
+    run_mode("train")
+    page = visit()
+    page.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
+    page.locator(ROWS).first.press("Enter")
+    page.locator("a, summary").first.focus()
+    controls = page.locator("a, summary, button, input, select").locator("visible=true")
+    for _ in range(controls.count()):
+        page.evaluate("document.querySelector(':focus-visible').dataset.reached = 'yes'")
+        page.keyboard.press("Tab")
+    assert set(controls.evaluate_all("all => all.map((each) => each.dataset.reached)")) == {"yes"}
+
+
 def test_a_candidate_cut_short_is_drawn_as_a_bound(project, run_mode, visit):
     def model(request):
         slow = request.purpose == "slow_update"
