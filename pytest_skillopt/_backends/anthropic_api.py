@@ -61,7 +61,7 @@ class Anthropic(Hosted):
         import anthropic
 
         if key is not None:
-            is_token = self.vendor.key_variable(self.spec) == "ANTHROPIC_AUTH_TOKEN"
+            is_token = self._key_variable == "ANTHROPIC_AUTH_TOKEN"
             options["auth_token" if is_token else "api_key"] = key
             return anthropic, anthropic.Anthropic(base_url=self.url, **options)
         try:

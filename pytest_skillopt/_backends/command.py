@@ -28,6 +28,7 @@ class Command(Backend):
         super().__init__(spec, root=root, timeout=timeout)
         if not spec.name.strip():
             raise FatalError("cmd: no command is given\n    fix: write it as cmd:COMMAND")
+        self._env = dict(os.environ)  # Tests change the real one while calls are in flight.
 
     def complete(self, request: Request) -> Response:
         sent = json.dumps({key: getattr(request, key) for key in SENT}) + "\n"
@@ -35,7 +36,7 @@ class Command(Backend):
             finished = run_process(
                 ["/bin/sh", "-c", self.spec.name],
                 cwd=self.root,
-                env=os.environ,
+                env=self._env,
                 stdin=sent.encode(),
                 timeout=self.timeout,
                 max_output=limits.REPLY_BYTES,

@@ -61,7 +61,9 @@ class Hosted(Backend):
             )
         self._lock = threading.Lock()
         self._connection: tuple[ModuleType, Any] | None = None
-        self._key: str | None = None
+        # Read now, since tests change the environment while calls are in flight.
+        self._key_variable = self.vendor.key_variable(spec)
+        self._key = os.environ[self._key_variable].strip() if self._key_variable else None
         self._takes_schema = True
 
     @abstractmethod
@@ -81,7 +83,7 @@ class Hosted(Backend):
 
     def credential(self) -> str:
         where = f" at {self._shown_url}" if self.custom_url else ""
-        return (self.vendor.key_variable(self.spec) or "no key") + where
+        return (self._key_variable or "no key") + where
 
     def complete(self, request: Request) -> Response:
         try:
@@ -150,21 +152,17 @@ class Hosted(Backend):
             if self._connection is None:
                 import httpx2
 
-                self._key = self._find_key()
+                self._check_key()
                 timeout = httpx2.Timeout(self.timeout, connect=min(self.timeout, CONNECT_SECONDS))
                 self._connection = self._connect(self._key, timeout=timeout, max_retries=0)
             return self._connection
 
-    def _find_key(self) -> str | None:
-        name = self.vendor.key_variable(self.spec)
-        if name is None:
-            if self.spec.api_key_env:
-                raise self._no_key()
-            return None
-        key = os.environ[name].strip()
-        if not (key.isascii() and key.isprintable()):
+    def _check_key(self) -> None:
+        name, key = self._key_variable, self._key
+        if key is None and self.spec.api_key_env:
+            raise self._no_key()
+        if key and not (key.isascii() and key.isprintable()):
             raise FatalError(f"{name} holds a character that no key has\n    fix: set it again")
-        return key
 
     def _no_key(self) -> FatalError:
         name = self.spec.api_key_env or self.vendor.key_variables[0]

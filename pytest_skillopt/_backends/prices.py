@@ -1,5 +1,6 @@
 """What a call cost."""
 
+import threading
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,9 @@ if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
 
 OPEN_WEIGHTS = "gpt-oss"
+
+_loading = threading.Lock()
+"""The first replies come together, and each thread would build the table for itself."""
 
 
 def cost_of(spec: ModelSpec, usage: Usage | None) -> float | None:
@@ -45,7 +49,8 @@ def _from_table(spec: ModelSpec, usage: Usage) -> float | None:
         return None
     # An agent that is given no model picks one of its own.
     model = vendor.model(spec) if spec.service == vendor.name else spec.name
-    entry = _table_entry(model, vendor.name, vendor.custom_url(spec)) if model else None
+    with _loading:
+        entry = _table_entry(model, vendor.name, vendor.custom_url(spec)) if model else None
     if entry is None:
         return None
     import genai_prices

@@ -67,3 +67,10 @@ def test_closing_ends_a_running_command(tmp_path):
             time.sleep(0.01)
         backend.close()
         assert "interrupted" in str(running.exception())
+
+
+def test_a_test_that_changes_the_environment_does_not_reach_the_command(monkeypatch):
+    monkeypatch.setenv("WORD", "before")
+    backend = build("cmd:echo $WORD")
+    monkeypatch.setenv("WORD", "after")
+    assert backend.complete(request()).text == "before"

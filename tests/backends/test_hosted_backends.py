@@ -30,13 +30,14 @@ def connect(monkeypatch):
     """A backend, and the server that gives it this answer."""
     with ExitStack() as stack:
 
-        def connect(service, answer="ok", **options):
+        def connect(service, answer="ok", env=(), **options):
             pytest.importorskip(service)
             server = stack.enter_context(
                 ChatServer(answer if callable(answer) else lambda _: answer)
             )
-            for name, value in server.env.items():
-                monkeypatch.setenv(name, value)
+            for name, value in (server.env | dict(env)).items():
+                if value:
+                    monkeypatch.setenv(name, value)
             return stack.enter_context(closing(build(f"{service}:some-model", **options))), server
 
         yield connect
@@ -156,9 +157,16 @@ def test_a_named_key_is_never_replaced_by_the_usual_one(connect, service):
 
 
 def test_a_key_with_a_stray_character(connect, service, monkeypatch):
-    backend, _ = connect(service)
-    monkeypatch.setenv(KEYS[service], "“hush”")
-    assert isinstance(failure(backend), FatalError)
+    monkeypatch.setenv("MINE", "“hush”")
+    backend, _ = connect(service, api_key_env="MINE")
+    assert "MINE holds a character" in str(failure(backend))
+
+
+def test_a_test_that_changes_the_key_does_not_reach_our_calls(connect, service, monkeypatch):
+    backend, server = connect(service)
+    monkeypatch.setenv(KEYS[service], "a-fixtures-fake")
+    backend.complete(request())
+    assert any(server.env[KEYS[service]] in value for value in server.calls[0].headers.values())
 
 
 def test_no_key_is_fatal_only_at_the_first_call(service):
@@ -225,18 +233,15 @@ def test_anthropic_caches_the_system_prompt_and_keeps_the_effort(connect):
     assert "minimum" not in call.schema["properties"]["n"]
 
 
-def test_anthropic_takes_a_token(connect, monkeypatch):
-    backend, server = connect("anthropic")
-    monkeypatch.delenv("ANTHROPIC_API_KEY")
-    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "dummy-token")
+def test_anthropic_takes_a_token(connect):
+    env = {"ANTHROPIC_API_KEY": "", "ANTHROPIC_AUTH_TOKEN": "dummy-token"}
+    backend, server = connect("anthropic", env=env)
     backend.complete(request())
     assert server.calls[0].headers["authorization"] == "Bearer dummy-token"
 
 
-def test_anthropic_names_a_missing_profile(connect, monkeypatch):
-    backend, _ = connect("anthropic")
-    monkeypatch.delenv("ANTHROPIC_API_KEY")
-    monkeypatch.setenv("ANTHROPIC_PROFILE", "absent")
+def test_anthropic_names_a_missing_profile(connect):
+    backend, _ = connect("anthropic", env={"ANTHROPIC_API_KEY": "", "ANTHROPIC_PROFILE": "absent"})
     error = failure(backend)
     assert isinstance(error, FatalError)
     assert "absent" in str(error)
@@ -266,9 +271,8 @@ def test_every_stop_reason_of_the_anthropic_sdk_is_accounted_for(connect):
     }
 
 
-def test_a_compatible_server_needs_no_key(connect, monkeypatch):
-    backend, _ = connect("openai")
-    monkeypatch.delenv("OPENAI_API_KEY")
+def test_a_compatible_server_needs_no_key(connect):
+    backend, _ = connect("openai", env={"OPENAI_API_KEY": ""})
     assert backend.complete(request()).text == "ok"
 
 
