@@ -3,16 +3,15 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from pytest_skillopt._backends.registry import BUILT_IN, BackendFactory, build_backend
-from pytest_skillopt._core.calls import Request, Response
 from pytest_skillopt._core.errors import StoppedError
 from pytest_skillopt._rollouts.budget import Account, Budget, Spend
-from pytest_skillopt._rollouts.dask import Cluster
+from pytest_skillopt._rollouts.dask import Cluster, Remote
 from pytest_skillopt._rollouts.model import Model
 from pytest_skillopt._rollouts.pool import Halt, Pool
 from pytest_skillopt._rollouts.service import Service
@@ -103,8 +102,6 @@ class Run:
         try:
             self.stop(interrupted)
         finally:
-            for cluster in self._clusters.values():
-                cluster.close()
             self.shared.store.close()
 
     def _service(
@@ -115,11 +112,11 @@ class Run:
         executor: str,
     ) -> Service:
         backend = build_backend(spec, backends, root=self.root, timeout=settings.timeout)
-        complete: Callable[[Request], Response] = backend.complete
-        if executor != "threads":
+        # A handoff's requests must be written where someone will answer them.
+        if executor != "threads" and spec.service != "handoff":
             cluster = self._clusters.setdefault(executor, Cluster(executor, self.workers))
-            complete = cluster.caller(backend, backends[spec.service])
-        return Service(backend, complete, settings.retries, self.shared.halt)
+            backend = Remote(backend, backends[spec.service], cluster)
+        return Service(backend, settings.retries, self.shared.halt)
 
 
 def _lowest(settings: Sequence[Settings], name: str) -> float:

@@ -58,6 +58,11 @@ class Model:
     def small(self) -> bool:
         return self.backend.small
 
+    @property
+    def unbounded(self) -> bool:
+        """Whether a call cannot be stopped at a given token."""
+        return self.backend.agentic or self.backend.spec.service == "cmd"
+
     def key(self, request: Request, repeat: int = 0) -> str:
         return key_for(self._identity, request, repeat)
 
@@ -158,8 +163,8 @@ class Model:
         return {"backend": self.backend.identity(), "revision": self._revision}
 
     def _pay_for(self, key: str, request: Request) -> Call:
-        reserved = self.worst_case(request)
-        self._shared.budget.reserve(self._account, reserved)
+        unbounded = self._service if self.unbounded else None
+        reserved = self._shared.budget.reserve(self._account, self.worst_case(request), unbounded)
         spent = Spend()
         try:
             self._shared.halt.check()
@@ -177,7 +182,7 @@ class Model:
             self._shared.store.put(key, redact(self.backend.spec.model), request, response)
             return Call(key, response)
         finally:
-            self._shared.budget.settle(reserved, spent)
+            self._shared.budget.settle(reserved, spent, unbounded)
 
     def _complete(self, request: Request) -> Response:
         name = self.backend.spec.service

@@ -1,6 +1,5 @@
 """Run a suite's cases under any skill: build the request, make the call, grade the reply."""
 
-import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -21,6 +20,7 @@ from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.suite import Suite
 from skillopt_graders import Grade, GraderError, Reply
 from skillopt_graders._reply import Context, Judge
+from skillopt_graders._scratch import Scratch
 
 T = TypeVar("T")
 
@@ -188,10 +188,10 @@ class Runner:
         if not self.target.backend.agentic:
             yield None
             return
-        with tempfile.TemporaryDirectory(prefix="skillopt-grade-") as folder:
+        with Scratch("grade") as folder:
             kept = {name: file for name, file in files.items() if name not in response.deleted}
-            write_files(Path(folder), kept | response.files)
-            yield Path(folder)
+            write_files(folder, kept | response.files)
+            yield folder
 
 
 def needs_judge(case: Case) -> bool:

@@ -4,7 +4,6 @@ import math
 import random
 import threading
 import time
-from collections.abc import Callable
 
 from pytest_skillopt._backends.base import Backend
 from pytest_skillopt._core.calls import Request, Response
@@ -15,21 +14,22 @@ _FIRST_WAIT = 0.5
 _LONGEST_BACKOFF = 30
 _LONGEST_RETRY_AFTER = 120
 _FAILURES_THAT_MEAN_DOWN = 5
+_FIRST_EXTRA = 0.2
 
 
 class Service:
     """One for each model in a run, shared by every suite and role that uses the model."""
 
-    def __init__(
-        self, backend: Backend, complete: Callable[[Request], Response], retries: int, halt: Halt
-    ) -> None:
+    def __init__(self, backend: Backend, retries: int, halt: Halt) -> None:
         self.backend = backend
-        self._complete = complete
         self._retries = retries
         self._halt = halt
         self._room = threading.Condition()
         self._in_flight = 0
-        self._limit = math.inf
+        self._allowed = math.inf
+        """How many calls the server had room for when it last refused one."""
+        self._extra = 0.0
+        """How many more to try. It at least doubles with each round of calls that all succeed."""
         self._paused_until = 0.0
         self._successes = 0
         self._failures_in_a_row = 0
@@ -53,13 +53,13 @@ class Service:
 
     def _attempt(self, request: Request) -> Response:
         with self._room:
-            while self._in_flight >= math.floor(min(self._limit, 1e9)):
+            while self._in_flight + 1 > self._allowed + self._extra:
                 self._room.wait()
             self._in_flight += 1
         succeeded = rate_limited = False
         try:
             self._halt.sleep(max(0, self._paused_until - time.monotonic()))
-            response = self._complete(request)
+            response = self.backend.complete(request)
             succeeded = True
             return response
         except TransientError as error:
@@ -73,11 +73,11 @@ class Service:
         with self._room:
             self._in_flight -= 1
             if rate_limited:
-                self._limit = max(1, self._in_flight)
+                self._allowed, self._extra = max(1, self._in_flight), 0
             elif succeeded:
                 self._successes += 1
                 self._failures_in_a_row = 0
-                self._limit += 0.5 / self._limit
+                self._extra += (_FIRST_EXTRA + self._extra) / (self._allowed + self._extra)
             self._room.notify(2)
 
     def _give_up(self, error: TransientError, tries: int) -> BackendError:

@@ -75,6 +75,31 @@ def test_concurrency_backs_off_to_what_the_server_allows_and_recovers(project):
     assert seen["peak"] > 4
 
 
+def test_after_a_refusal_of_everything_concurrency_is_soon_back(project):
+    """Adding one call a round would take 120 calls to get back to 16."""
+    seen, changed = {"refused": 0, "now": 0, "served": 0, "back_after": None}, threading.Condition()
+
+    def model(request):
+        with changed:
+            if seen["refused"] < 16:
+                seen["refused"] += 1
+                changed.notify_all()
+                assert changed.wait_for(lambda: seen["refused"] == 16, 60)
+                raise TransientError("429", retry_after=0.2, rate_limited=True)
+            seen["now"] += 1
+            if seen["now"] == 16 and seen["back_after"] is None:
+                seen["back_after"] = seen["served"]
+            changed.wait_for(lambda: seen["back_after"] is not None, 0.2)
+            seen["now"] -= 1
+            seen["served"] += 1
+        return "ok"
+
+    project.model = model
+    project.suite(cases=topic_cases(100, grader=ANY))
+    project.run("--skillopt", workers=16).assert_outcomes(passed=100)
+    assert 0 < seen["back_after"] < 80
+
+
 def test_the_timeout_reaches_the_backend(project):
     project.suite(cases=topic_cases(1))
     result = project.run("--skillopt", target="cmd:sleep 30", timeout=0.1, retries=0)
