@@ -78,6 +78,11 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         _collection(metafunc.config).prepare_test(metafunc)
 
 
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if item.get_closest_marker("skill"):
+        _collection(item.config)
+
+
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
     """Under xdist, only the workers collect, so the controller cannot tell if it will be needed."""

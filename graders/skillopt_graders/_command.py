@@ -123,10 +123,12 @@ def _filled(template: str, values: Mapping[str, object]) -> str:
 
 
 def _environment(context: Context) -> dict[str, str]:
+    # `items()` raises if another thread deletes a variable meanwhile, as pytest does for each test.
     return {
         name: value
-        for name, value in os.environ.items()
-        if not (name in context.secret_env or _SECRET_NAME.search(name))
+        for name in os.environ
+        if (value := os.environ.get(name)) is not None
+        and not (name in context.secret_env or _SECRET_NAME.search(name))
         and not _SECRET_VALUE.search(value)
     }
 

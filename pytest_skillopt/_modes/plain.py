@@ -13,6 +13,10 @@ from pytest_skillopt._reports.report import Report
 from pytest_skillopt._suites.case import Case
 
 
+class NoCaseError(CaseError):
+    """A test turned out to say nothing about the skill. A plain run leaves it out of the score."""
+
+
 class Plain(Mode):
     """Its cases can also be started and collected one by one, as pytest reaches them."""
 
@@ -23,9 +27,10 @@ class Plain(Mode):
         self.labels[self.suite.skill.digest] = "skill"
         self.report.min_score = self.settings.min_score
         self._started: dict[str, list[Future[Rollout]]] = {}
+        self._left_out: set[str] = set()
 
     def cases(self) -> Sequence[Case]:
-        return self.job.cases
+        return [case for case in self.job.cases if case.id not in self._left_out]
 
     def plan(self) -> Plan:
         problems = list(filter(None, map(self.job.obstacle, self.cases())))
@@ -39,12 +44,12 @@ class Plain(Mode):
         return self._started[case.id]
 
     def collect(self, case: Case) -> list[Rollout]:
-        self.job.results[case.id] = [future.result() for future in self.start(case)]
-        return self.job.results[case.id]
-
-    def leave_out(self, case: Case) -> None:
-        self.job.cases = [other for other in self.job.cases if other is not case]
-        self.job.results.pop(case.id, None)
+        trials = [future.result() for future in self.start(case)]
+        if is_no_case(trials):
+            self._left_out.add(case.id)
+        else:
+            self.job.results[case.id] = trials
+        return trials
 
     def work(self) -> None:
         for case in self.cases():
@@ -53,8 +58,12 @@ class Plain(Mode):
             self.collect(case)
 
     def complete_report(self) -> None:
+        results = self.job.results
+        self.job.results = {c.id: results[c.id] for c in self.cases() if c.id in results}
         super().complete_report()
         conclude(self.report, expected=len(self.cases()))
+        if (chosen := len(self.job.cases)) < (known := len(self.suite.cases)):
+            self.report.notes.append(f"Only {chosen:,} of the suite's {known:,} cases were chosen.")
 
     def _start(self, draw: Draw) -> Future[Rollout]:
         if (problem := self.job.obstacle(draw.case)) is None:
@@ -62,6 +71,10 @@ class Plain(Mode):
         refused: Future[Rollout] = Future()
         refused.set_result(Rollout(draw, Transcript(task=draw.case.task), CaseError(str(problem))))
         return refused
+
+
+def is_no_case(trials: Sequence[Rollout]) -> bool:
+    return {type(trial.error) for trial in trials if trial.error} == {NoCaseError}
 
 
 def conclude(report: Report, expected: int) -> None:
@@ -73,7 +86,8 @@ def conclude(report: Report, expected: int) -> None:
     report.scores = {"skill": None}
     if errors or len(cases) < expected or not cases:
         # As under -x: one miss settles a run in which every case must pass.
-        settled = passed < len(cases) and not (errors or report.errors or report.min_score)
+        all_must_pass = report.min_score is None
+        settled = all_must_pass and passed < len(cases) and not (errors or report.errors)
         report.verdict = "failed" if settled else "incomplete"
         unrun = f", and {expected - len(cases):,} did not run" if len(cases) < expected else ""
         named = f"; errors in {listing((case.id for case in errors), 4)}" if errors else ""

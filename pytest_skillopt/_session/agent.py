@@ -1,7 +1,6 @@
 """The `agent` fixture."""
 
-import shutil
-import tempfile
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,9 +12,10 @@ from pytest_skillopt._core.errors import CaseError
 from pytest_skillopt._core.files import File, list_files, read_files, write_files
 from pytest_skillopt._session.play import PLAY, Play
 from skillopt_graders import Reply
+from skillopt_graders._scratch import Scratch
 
-_TMP_PATH = "/skillopt/tmp_path"
-"""What a chat model is told in place of `tmp_path`, whose name changes on every run."""
+_STAND_INS = ("/skillopt/workspace", "/skillopt/tmp_path")
+"""What a chat model is told in place of these folders, whose names change on every run."""
 
 
 class Agent:
@@ -25,6 +25,9 @@ class Agent:
         self._play = play
         self._workspace = workspace
         self._tmp_path = tmp_path
+
+    def __repr__(self) -> str:
+        return "agent"
 
     @property
     def workspace(self) -> Path:
@@ -38,16 +41,19 @@ class Agent:
             raise TypeError(f"the task must be a string, not {type(task).__name__}")
         play, runner = self._play, self._play.runner
         agentic = runner.target.backend.agentic
-        folder, stand_in = self._workspace, "." if agentic else _TMP_PATH
-        if self._tmp_path and str(self._tmp_path) in task:
-            task = task.replace(str(self._tmp_path), stand_in)
-            folder = self._tmp_path if agentic else folder
+        folders = zip((self._workspace, self._tmp_path), _STAND_INS, strict=True)
+        named = {path: stand_in for path, stand_in in folders if path and str(path) in task}
+        if agentic and len(named) > 1:
+            raise RuntimeError("an agent works in one folder: name tmp_path or agent.workspace")
+        folder = next(iter(named)) if agentic and named else self._workspace
+        for path, stand_in in named.items():
+            task = task.replace(str(path), "." if agentic else stand_in)
 
         files = play.guarded(partial(self._files_in, folder, agentic))
         response = play.ask_target(runner.request(play.draw, task, files))
         play.guarded(partial(_write_back, folder, response))
-        if self._tmp_path and not agentic:
-            response = replace(response, text=response.text.replace(stand_in, str(self._tmp_path)))
+        for path, stand_in in named.items():
+            response = replace(response, text=response.text.replace(stand_in, str(path)))
         return runner.reply(play.draw, task, response, folder, play.ask_judge)
 
     def _files_in(self, folder: Path, agentic: bool) -> dict[str, File]:
@@ -63,9 +69,11 @@ class Agent:
 def agent_for(request: pytest.FixtureRequest) -> Agent:
     if (play := request.node.stash.get(PLAY, None)) is None:
         message = "the `agent` fixture needs a skill: mark the test @pytest.mark.skill('FOLDER')"
+        if request.node.get_closest_marker("skill"):
+            message = "take `agent` as an argument, of the test or a fixture, so that it is a case"
         pytest.fail(message, pytrace=False)
-    workspace = Path(tempfile.mkdtemp(prefix="skillopt-test-"))
-    request.addfinalizer(partial(shutil.rmtree, workspace, ignore_errors=True))
+    workspace = (stack := ExitStack()).enter_context(Scratch("test"))
+    request.addfinalizer(stack.close)
     play.guarded(lambda: write_files(workspace, read_files(play.draw.case.files)))
     tmp_path = request.getfixturevalue("tmp_path") if "tmp_path" in request.fixturenames else None
     play.scratch += filter(None, (workspace, tmp_path))

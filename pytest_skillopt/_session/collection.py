@@ -6,22 +6,24 @@ from pathlib import Path
 
 import pytest
 
-from pytest_skillopt._core.errors import InputError
+from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.text import shown
 from pytest_skillopt._session import marked_tests
 from pytest_skillopt._session.catalog import BuiltIns, Catalog
-from pytest_skillopt._session.discovery import widen_arguments
+from pytest_skillopt._session.discovery import Discovery
 from pytest_skillopt._session.execution import Execution
 from pytest_skillopt._session.gathered import Gathered
 from pytest_skillopt._session.items import CaseFile, CaseItem, SkillFile, VerdictItem
 from pytest_skillopt._session.options import Options
 from pytest_skillopt._session.pytest_private import (
     collect_everything_under_last_failed,
+    correct_counts,
     is_marked_skip,
 )
-from pytest_skillopt._suites.suite import Suite
+from pytest_skillopt._suites.suite import Suite, gathering
 
 _INERT = "skill tests call a model, so they run only with --skillopt, or `collect: true`"
+_BROKEN = "its suite could not be collected"
 _NO_SUITES = (
     "no skill suite was found. A suite is a folder with a SKILL.md and its cases: a cases.jsonl "
     "or evals/evals.json, or tests marked `skill`. `skillopt init SKILL.md` starts one."
@@ -31,13 +33,13 @@ _NO_SUITES = (
 class Collection:
     def __init__(self, config: pytest.Config) -> None:
         self._options = Options.of(config)
-        self._members_only: set[Path] = set()
+        self._discovery = Discovery()
         self._execution = Execution(config, self._options)
 
     @classmethod
     def register(cls, config: pytest.Config) -> "Collection":
         collection = cls(config)
-        for plugin in (BuiltIns(), collection, collection._execution):
+        for plugin in (BuiltIns(), collection, collection._discovery, collection._execution):
             config.pluginmanager.register(plugin)
         return collection
 
@@ -48,24 +50,23 @@ class Collection:
         return CaseFile.from_parent(parent, path=path, catalog=catalog, folder=folder)
 
     def prepare_test(self, metafunc: pytest.Metafunc) -> None:
-        test, catalog = metafunc.definition, self._catalog(metafunc.definition.session)
+        test = metafunc.definition
         try:
-            marked_tests.check_test(test, metafunc.fixturenames)
-            folder = marked_tests.folder_of(test)
-            suite = catalog.suite(folder) if catalog.wants(folder) else None
+            suite = self._suite_of(test)
+            if suite and marked_tests.asks_for_cases(metafunc):
+                cases = marked_tests.lines_for(test, suite)
+                metafunc.parametrize("case", cases, ids=lambda case: case.id)
         except InputError as error:
             raise pytest.Collector.CollectError(shown(str(error))) from None
-        if suite and marked_tests.asks_for_cases(metafunc):
-            metafunc.parametrize("case", suite.all_cases, ids=lambda case: case.id)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
         options, config = self._options, session.config
         if options.requested:
             collect_everything_under_last_failed(config)
-        if not options.standalone and self._catalog(session).wants_all():
+        if not options.standalone and (catalog := self._catalog(session)).wants_all():
             whole_suites = options.mode in ("train", "probe")
-            self._members_only = widen_arguments(config, options.out, whole_suites)
+            self._discovery.widen(config, options.out, whole_suites, catalog.opts_out)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
@@ -78,8 +79,10 @@ class Collection:
             self._execution.refuse(_NO_SUITES)
         items += [each.verdict for each in suites if each.verdict]
         yield
-        chosen = {item for item in items if item.path not in self._members_only}
-        asked = [each for each in suites if each.choose(chosen)]
+        was_asked_for = self._discovery.was_asked_for
+        chosen = set(filter(was_asked_for, items))
+        named = (s for s in suites if not s.items or any(map(was_asked_for, s.items.values())))
+        asked = [each for each in named if each.choose(chosen)]
         self._execution.prepare(catalog, asked)
 
         shown_cases = {item for each in asked for item in self._execution.items_of(each)}
@@ -89,22 +92,38 @@ class Collection:
         verdicts = [each.verdict for each in asked if each.verdict]
         session.config.hook.pytest_deselected(items=list({*items} - {*kept, *verdicts}))
         items[:] = [*kept, *verdicts]
+        correct_counts(session.config, items)
 
     def _catalog(self, session: pytest.Session) -> Catalog:
-        self._execution.catalog = self._execution.catalog or Catalog(session, self._options)
+        if self._execution.catalog is None:
+            self._execution.catalog = Catalog(session, self._options)
         return self._execution.catalog
+
+    def _suite_of(self, test: pytest.Function) -> Suite | None:
+        """None if the suite is not to run."""
+        catalog = self._catalog(test.session)
+        marked_tests.check_test(test)
+        folder = marked_tests.folder_of(test)
+        return catalog.suite(folder) if catalog.wants(folder) else None
 
     def _gather(self, catalog: Catalog, items: list[pytest.Item]) -> list[Gathered]:
         by_folder: dict[Path, list[pytest.Item]] = {}
+        problems: list[Problem] = []
         for item in items:
             if isinstance(item, CaseItem):
                 by_folder.setdefault(item.folder, []).append(item)
             elif isinstance(item, pytest.Function) and item.get_closest_marker("skill"):
-                folder = marked_tests.folder_of(item)
-                if not isinstance(catalog.loaded.get(folder), Suite):
-                    item.add_marker(pytest.mark.skip(reason=_INERT))
+                # Again, as unittest's classes and a parameter's marker escape `prepare_test`.
+                suite = None
+                with gathering(problems):
+                    suite = self._suite_of(item)
+                if suite is None:
+                    reason = _BROKEN if self._options.requested else _INERT
+                    item.add_marker(pytest.mark.skip(reason=reason))
                 elif "agent" in item.fixturenames and not is_marked_skip(item):
-                    by_folder.setdefault(folder, []).append(item)
+                    by_folder.setdefault(suite.folder, []).append(item)
+        if problems:
+            self._execution.refuse(str(InputError(*dict.fromkeys(problems))))
 
         suites = [self._join(catalog, folder, own) for folder, own in by_folder.items()]
         members = {item for each in suites for item in each.items.values()}

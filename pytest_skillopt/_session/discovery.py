@@ -1,8 +1,9 @@
 """Finding suites where pytest would not look: in agents' hidden folders, and outside testpaths."""
 
+import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -12,43 +13,70 @@ from pytest_skillopt._case_files import is_case_file_name, skill_file_for
 from pytest_skillopt._suites.skill import SKILL_NAMES, skill_file_in
 
 _AGENT_FOLDERS = (".claude", ".agents", ".codex", ".github")
-_MARKED_PATH = re.compile(r"""mark\.skill\(\s*["']([^"']+)""")
+_MARKED_PATH = re.compile(r"""mark\.skill\(\s*(?:path=)?["']([^"']+)""")
 
 
-def widen_arguments(config: pytest.Config, out: Path, whole_suites: bool) -> set[Path]:
-    """Add to pytest's arguments the suite files that it would miss.
+class Discovery:
+    """A plugin that leads pytest to the suite files that it would miss."""
 
-    With `whole_suites`, tests elsewhere that belong to the same suites are added too, so that the
-    paths on a command line cannot change a split. Those are returned.
-    """
-    here = config.invocation_params.dir
-    config.args[:] = [
-        str((here / arg).parent) if Path(arg).name in SKILL_NAMES else arg for arg in config.args
-    ]
-    paths = [Path(os.path.normpath(here / arg.partition("::")[0])) for arg in config.args]
-    named = config.args_source == pytest.Config.ArgsSource.ARGS
-    tops = paths if named else [config.rootpath]
-    found = [file for top in tops for file in suite_files(top, config, out)]
+    def __init__(self) -> None:
+        self._members_only: set[Path] = set()
+        self._picked: dict[Path, list[str]] = {}
+        self._routes: set[Path] = set()
+        self._opened: set[Path] = set()
 
-    members: set[Path] = set()
-    if whole_suites and named:
-        names = {path.name for path in paths if skill_file_in(path)}
-        for file in found:
-            if file.suffix == ".py":
-                names |= {Path(path).name for path in _MARKED_PATH.findall(_source(file))}
-            elif skill := skill_file_for(file):
-                names.add(skill.parent.name)
-        tests = (file for file in suite_files(config.rootpath, config, out) if file.suffix == ".py")
-        members = {f for f in tests if any(n in _source(f) or n in f.parts for n in names)}
-        members -= {*found}
-    missed = [file for file in (*found, *sorted(members)) if not _reached(file, paths, config)]
-    config.args += map(str, dict.fromkeys(missed))
-    return members
+    def widen(
+        self, config: pytest.Config, out: Path, whole_suites: bool, opts_out: Callable[[Path], bool]
+    ) -> None:
+        """`whole_suites` adds the suites' other tests, so that no command line moves a split."""
+        here, args = config.invocation_params.dir, config.args
+        for index, arg in enumerate(args):
+            if Path(arg.removesuffix("::verdict")).name in SKILL_NAMES:
+                args[index] = str((here / arg).parent)
+        paths = [Path(os.path.normpath(here / arg.partition("::")[0])) for arg in args]
+        named = config.args_source == pytest.Config.ArgsSource.ARGS
+        tops = paths if named else [config.rootpath]
+        found = [file for top in tops for file in suite_files(top, config, out)]
+
+        if whole_suites and named:
+            for index, path in enumerate(paths):
+                args[index], _, name = args[index].partition("::")
+                self._picked.setdefault(path, []).append(name)
+            self._members_only = _tests_of_the_same_suites(paths, found, config, out)
+        for file in dict.fromkeys([*found, *sorted(self._members_only)]):
+            if holders := [path for path in paths if file.is_relative_to(path)]:
+                self._open_route(file, max(holders), config)
+            elif not opts_out(file):
+                args.append(str(file))
+
+    def was_asked_for(self, item: pytest.Item) -> bool:
+        own = item.nodeid.partition("::")[2]
+        return item.path not in self._members_only and any(
+            name in ("", own) or own.startswith((f"{name}::", f"{name}["))
+            for name in self._picked.get(item.path, [""])
+        )
+
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        """Enter a hidden folder for its suites, and for nothing else that it holds."""
+        if collection_path in self._opened:
+            return False
+        inside = not self._opened.isdisjoint(collection_path.parents)
+        return True if inside and collection_path not in self._routes else None
+
+    def _open_route(self, file: Path, top: Path, config: pytest.Config) -> None:
+        """Naming the file would not do: pytest drops an argument that lies under another."""
+        folders = [folder for folder in file.parents if top in folder.parents]
+        self._routes.update([file, *folders])
+        self._opened.update(each for each in folders if _skipped_by_pytest(each.name, config))
 
 
 def suite_files(top: Path, config: pytest.Config, out: Path) -> Iterator[Path]:
-    ignored = [config.invocation_params.dir / path for path in config.getoption("ignore") or ()]
-    patterns = [*config.getini("python_files")]
+    here, patterns = config.invocation_params.dir, config.getini("python_files")
+    ignored = [glob.escape(str(here / path)) for path in config.getoption("ignore") or ()]
+    ignored += [str(here / pattern) for pattern in config.getoption("ignore_glob") or ()]
+
+    def is_ignored(path: Path) -> bool:
+        return path == out or any(fnmatch(str(path), pattern) for pattern in ignored)
 
     def is_wanted(path: Path) -> bool:
         if is_case_file_name(path.name):
@@ -59,19 +87,30 @@ def suite_files(top: Path, config: pytest.Config, out: Path) -> Iterator[Path]:
     def is_searched(folder: Path) -> bool:
         skipped = _skipped_by_pytest(folder.name, config) and folder.name not in _AGENT_FOLDERS
         elsewhere = (folder / "pyvenv.cfg").exists() or folder.match(".claude/worktrees")
-        return not (skipped or elsewhere or folder == out or folder in ignored)
+        return not (skipped or elsewhere or is_ignored(folder))
 
     if top.is_file() and is_wanted(top):
         yield top
     for parent, folders, files in os.walk(top):
         folders[:] = sorted(name for name in folders if is_searched(Path(parent, name)))
         paths = (Path(parent, name) for name in sorted(files))
-        yield from (path for path in paths if path not in ignored and is_wanted(path))
+        yield from (path for path in paths if not is_ignored(path) and is_wanted(path))
 
 
-def _reached(file: Path, paths: Sequence[Path], config: pytest.Config) -> bool:
-    routes = (file.relative_to(path).parts[:-1] for path in paths if file.is_relative_to(path))
-    return any(not any(_skipped_by_pytest(name, config) for name in route) for route in routes)
+def _tests_of_the_same_suites(
+    paths: Sequence[Path], found: Sequence[Path], config: pytest.Config, out: Path
+) -> set[Path]:
+    """By the skill folders' names, since a marker is only known once its file is imported."""
+    names = {path.name for path in paths if skill_file_in(path)}
+    for file in found:
+        if file.suffix != ".py":
+            names |= {skill.parent.name for skill in [skill_file_for(file)] if skill}
+            continue
+        marked = map(Path, _MARKED_PATH.findall(_source(file)))
+        names |= {(path.parent if path.name in SKILL_NAMES else path).name for path in marked}
+        names |= {folder.name for folder in file.parents if skill_file_in(folder)}
+    tests = {file for file in suite_files(config.rootpath, config, out) if file.suffix == ".py"}
+    return {f for f in tests - {*found} if any(n in f.parts or n in _source(f) for n in names)}
 
 
 def _skipped_by_pytest(name: str, config: pytest.Config) -> bool:

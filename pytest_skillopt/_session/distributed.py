@@ -1,6 +1,7 @@
 """A plain run under pytest-xdist: workers share locks and a budget, and the controller reports."""
 
 import json
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -24,11 +25,15 @@ class Controller:
         self.started = time.time()
         self._shares: dict[str, list[dict[str, Any]]] = {}
         self._reports: list[Report] = []
+        self._header: list[str] = []
         config.add_cleanup(self.folder.cleanup)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        for share in json.loads(getattr(node, "workeroutput", {}).pop(_NAME, "[]")):
+        if not (sent := getattr(node, "workeroutput", {}).pop(_NAME, None)):
+            return
+        self._header, shares = json.loads(sent)
+        for share in shares:
             self._shares.setdefault(share["out"], []).append(share)
 
     @pytest.hookimpl(tryfirst=True)
@@ -44,6 +49,8 @@ class Controller:
         if self._reports:
             from pytest_skillopt._session.summary import write_summary
 
+            for line in self._header:
+                terminalreporter.write_line(line)
             write_summary(terminalreporter, self._reports)
 
 
@@ -52,7 +59,8 @@ def brief_worker(node: Any) -> None:
     if not plugins.has_plugin("skillopt-controller"):
         plugins.register(Controller(node.config), "skillopt-controller")
     controller = plugins.get_plugin("skillopt-controller")
-    node.workerinput[_NAME] = [controller.folder.name, controller.started]
+    at_terminal = bool(sys.__stdout__ and sys.__stdout__.isatty())
+    node.workerinput[_NAME] = [controller.folder.name, controller.started, at_terminal]
 
 
 def meeting_of(config: pytest.Config) -> "Meeting | None":
@@ -64,7 +72,13 @@ def meeting_of(config: pytest.Config) -> "Meeting | None":
     return None
 
 
-def send_shares(config: Any, outs: "dict[Mode, Path]") -> None:
+def is_watched(config: Any) -> bool:
+    """Whether this worker's controller is at a terminal."""
+    return bool(config.workerinput[_NAME][2])
+
+
+def send_shares(config: Any, header: list[str], outs: "dict[Mode, Path]") -> None:
+    """The header goes too, since the controller collected nothing to write its own from."""
     shares = [
         {
             "out": str(out),
@@ -74,7 +88,7 @@ def send_shares(config: Any, outs: "dict[Mode, Path]") -> None:
         }
         for mode, out in outs.items()
     ]
-    config.workeroutput[_NAME] = json.dumps(shares)
+    config.workeroutput[_NAME] = json.dumps([header, shares])
 
 
 def _merge(shares: list[dict[str, Any]]) -> "Report":

@@ -9,26 +9,31 @@ from functools import partial
 import pytest
 
 from pytest_skillopt._core.errors import FatalError, SkilloptError, StoppedError
-from pytest_skillopt._core.redaction import redact_all
 from pytest_skillopt._core.text import shown
+from pytest_skillopt._modes.estimate import estimate
 from pytest_skillopt._modes.mode import Mode
 from pytest_skillopt._modes.plain import Plain
 from pytest_skillopt._modes.run import Run
 from pytest_skillopt._reports.report import Report
+from pytest_skillopt._rollouts.budget import NO_CAPS
 from pytest_skillopt._rollouts.pool import fulfil
 from pytest_skillopt._session import distributed, pytest_private, summary
 from pytest_skillopt._session.catalog import Catalog
 from pytest_skillopt._session.gathered import Gathered
-from pytest_skillopt._session.header import confirm_large_run, header_lines
+from pytest_skillopt._session.header import LARGE_RUN, confirm_large_run, header_lines
 from pytest_skillopt._session.modes import ModeMaker, out_folder
 from pytest_skillopt._session.options import Options
 from pytest_skillopt._session.progress import live_progress
 from pytest_skillopt._session.stage import Stage
+from pytest_skillopt._session.step_hook import StepHook
 from pytest_skillopt._session.teller import Teller
-from pytest_skillopt._suites.suite import Suite, suite_name
-from pytest_skillopt._training.history import Step
+from pytest_skillopt._suites.suite import suite_name
 
 _SECONDS_TO_WIND_UP = 30
+_CANNOT_ASK = (
+    "this run is large and has no cap, and under -n it cannot ask before it starts\n"
+    "    fix: set max_calls or max_cost, or pass --skillopt-yes"
+)
 
 
 class Execution:
@@ -38,7 +43,8 @@ class Execution:
         self._options = options
         self._meeting = distributed.meeting_of(config)
         self._modes: dict[Gathered, Mode] = {}
-        self._notes: list[str] = []
+        self._cases: list[pytest.Item] = []
+        self._header: list[str] = []
         self._refusals: list[str] = []
         self._begun = False
         self._threads: list[threading.Thread] = []
@@ -58,6 +64,7 @@ class Execution:
 
     def prepare(self, catalog: Catalog, suites: Sequence[Gathered]) -> None:
         session, options = catalog.session, self._options
+        self._cases = [item for each in suites for item in each.items.values()]
         blocked = session.testsfailed and not self._config.option.continue_on_collection_errors
         if not suites or blocked or self._only_looking:
             return
@@ -73,10 +80,13 @@ class Execution:
                 self._modes[each] = maker.mode_for(each)
             except SkilloptError as error:
                 errors[str(error)] = None
+        if self._should_ask_but_cannot():
+            errors[_CANNOT_ASK] = None
         if errors:
             self._modes.clear()
             self.refuse("\n".join(errors))
-        self._notes = maker.notes(list(self._modes.values()))
+        modes = list(self._modes.values())
+        self._header = [*header_lines(modes, options.dry_run), *maker.notes(modes)]
 
     def items_of(self, suite: Gathered) -> list[pytest.Item]:
         """The case items that this run reports."""
@@ -89,14 +99,17 @@ class Execution:
             self._refusals.append(shown(report.longreprtext, 20_000))
 
     def pytest_report_collectionfinish(self) -> list[str]:
-        return [*header_lines(list(self._modes.values()), self._options.dry_run), *self._notes]
+        return self._header
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         modes = list(self._modes.values())
-        if self._options.dry_run and not self._meeting:
+        if self._options.dry_run:
             session.items.clear()
-        elif modes and not self._options.dry_run:
+        elif not modes:
+            for item in self._cases:
+                item.add_marker(pytest.mark.skip(reason="not run"))
+        else:
             if not (self._options.yes or self._meeting):
                 confirm_large_run(self._config, modes)
             self._begin(session, modes)
@@ -121,7 +134,7 @@ class Execution:
                 mode.finish()
         if self._meeting:
             outs = {mode: out_folder(self._options, mode.suite.name) for mode in modes}
-            distributed.send_shares(self._config, outs)
+            distributed.send_shares(self._config, self._header, outs)
             return
         self._reports = [mode.report for mode in modes if mode.finished]
         for report in self._reports:
@@ -129,6 +142,12 @@ class Execution:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         summary.write_summary(terminalreporter, self._reports)
+
+    def _should_ask_but_cannot(self) -> bool:
+        if self._options.yes or not (self._meeting and distributed.is_watched(self._config)):
+            return False
+        uncapped = self._run.shared.budget.caps == NO_CAPS
+        return uncapped and estimate(list(self._modes.values())).usual_paid_weight > LARGE_RUN
 
     def _begin(self, session: pytest.Session, modes: Sequence[Mode]) -> None:
         try:
@@ -144,26 +163,26 @@ class Execution:
         for plugin in (teller, self._stage):
             self._config.pluginmanager.register(plugin)
         if self._options.mode != "test":
-            self._work_through(session, modes)
+            self._work_through(modes)
 
-    def _work_through(self, session: pytest.Session, modes: Sequence[Mode]) -> None:
+    def _work_through(self, modes: Sequence[Mode]) -> None:
         """Each suite gets a thread, so none waits for another. They share the pool's calls."""
         futures: list[Future[Report]] = [Future() for _ in modes]
         for mode, future in zip(modes, futures, strict=True):
-            mode.job.on_step = partial(self._announce_step, session, mode.suite)
-            self._threads.append(
-                threading.Thread(target=fulfil, args=(future, mode.run), daemon=True)
-            )
+            work = partial(self._work_on, mode)
+            self._threads.append(threading.Thread(target=fulfil, args=(future, work), daemon=True))
             self._threads[-1].start()
         with live_progress(self._config, modes) as tick:
             self._stage.wait(futures, tick)
         for future in futures:
             future.result()
 
-    def _announce_step(self, session: pytest.Session, suite: Suite, step: Step) -> None:
-        hook = session.gethookproxy(suite.folder / "SKILL.md").pytest_skillopt_step
-        record = redact_all(step.model_dump(mode="json"))
-        self._stage.call_soon(partial(hook, suite=suite.name, step=record))
+    def _work_on(self, mode: Mode) -> Report:
+        hook = StepHook(self._config, self._stage, mode.suite.name)
+        mode.job.on_step = hook.add
+        report = mode.run()
+        hook.flush()
+        return report
 
     def _report_refusal(self, session: pytest.Session) -> None:
         """A run that could not start must not leave the last one's report to pass for its own."""

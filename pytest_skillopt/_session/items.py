@@ -10,7 +10,7 @@ import pytest
 from pytest_skillopt._bench import Rollout
 from pytest_skillopt._core.errors import InputError
 from pytest_skillopt._core.text import one_line, shown
-from pytest_skillopt._reports.terminal import labelled
+from pytest_skillopt._reports.terminal import inert_line, labelled
 from pytest_skillopt._session.catalog import Catalog
 from pytest_skillopt._suites.case import Case
 
@@ -94,7 +94,7 @@ def outcome_of(trials: Sequence[Rollout], miss_is_expected: bool) -> Outcome:
         return Outcome("skipped", "not run: see the suite's verdict")
     rollout = telling_trial(trials)
     if rollout.error:
-        return Outcome("error", shown(str(rollout.error), _SHOWN))
+        return Outcome("error", message_of(str(rollout.error)))
     passes = sum(trial.grade.hard for trial in trials)
     soft = sum(trial.grade.soft for trial in trials) / len(trials)
     scores = [("hard", f"{passes / len(trials):g}"), ("soft", f"{soft:g}")]
@@ -102,9 +102,16 @@ def outcome_of(trials: Sequence[Rollout], miss_is_expected: bool) -> Outcome:
         return Outcome("passed", properties=scores)
     rate = f" (passed {passes} of {len(trials)} trials)" if len(trials) > 1 else ""
     if miss_is_expected:
-        return Outcome("xfailed", one_line(rollout.grade.detail) + rate, scores)
-    missed = shown(rollout.grade.detail, _SHOWN) or "the grader failed it"
-    return Outcome("failed", f"{missed}{rate}\n\n{exchange_text(rollout)}", scores)
+        return Outcome("xfailed", inert_line(one_line(rollout.grade.detail)) + rate, scores)
+    missed = message_of((rollout.grade.detail or "the grader failed it") + rate)
+    return Outcome("failed", f"{missed}\n\n{exchange_text(rollout)}", scores)
+
+
+def message_of(text: str) -> str:
+    """Its first line is pytest's short summary. The rest may be a program's or a model's output."""
+    first, _, rest = shown(text, _SHOWN).strip().partition("\n")
+    lines = [first, *(f"  | {line}" for line in rest.splitlines())]
+    return "\n".join(map(inert_line, lines))
 
 
 def telling_trial(trials: Sequence[Rollout]) -> Rollout:

@@ -12,6 +12,7 @@ from pytest_skillopt._core.errors import InputError, Problem, did_you_mean
 from pytest_skillopt._session.pytest_private import has_fixture
 from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.skill import SKILL_NAMES, skill_file_in
+from pytest_skillopt._suites.suite import Suite
 
 
 class Marker(BaseModel):
@@ -24,9 +25,9 @@ class Marker(BaseModel):
 
 
 def marker_of(test: pytest.Item) -> Marker:
-    """A test's marker may add to its module's, which need name the skill only once."""
+    """A parameter's marker adds to its test's, and that to its class's and its module's."""
     values: dict[str, object] = {}
-    for mark in reversed(list(test.iter_markers("skill"))):
+    for mark in (m for node in test.listchain() for m in node.own_markers if m.name == "skill"):
         values |= dict(zip(["path", "a second argument"], mark.args, strict=False), **mark.kwargs)
     try:
         return Marker.model_validate(values)
@@ -45,11 +46,11 @@ def folder_of(test: pytest.Item) -> Path:
     return path.parent if path.name in SKILL_NAMES else path
 
 
-def check_test(test: pytest.Item, fixtures: list[str]) -> None:
+def check_test(test: pytest.Function) -> None:
     if not skill_file_in(folder := folder_of(test)):
         fix = f"name the skill's folder, relative to the rootdir ({test.config.rootpath})"
         raise _problem(test, f"there is no SKILL.md in {folder}", fix)
-    if "subtests" in fixtures and "agent" in fixtures:
+    if {"subtests", "agent"} <= {*test.fixturenames}:
         cause = "a subtest's failure does not fail its test, so it could not be graded"
         raise _problem(test, cause, "use plain asserts, or parametrize")
 
@@ -63,6 +64,13 @@ def asks_for_cases(metafunc: pytest.Metafunc) -> bool:
     return "case" in metafunc.fixturenames and not (
         "case" in names or has_fixture(metafunc, "case")
     )
+
+
+def lines_for(test: pytest.Function, suite: Suite) -> tuple[Case, ...]:
+    if not suite.all_cases:
+        cause = f"{test.name} asks for `case`, but {suite.name} has no case file"
+        raise _problem(test, cause, "put a cases.jsonl beside its SKILL.md")
+    return suite.all_cases
 
 
 def line_of(test: pytest.Function) -> Case | None:

@@ -15,6 +15,7 @@ from pytest_skillopt._suites.skill import skill_file_in
 _MODES: tuple[ModeName, ...] = ("probe", "gate", "train")
 _CLASHES = {
     "numprocesses": ("-n", "Pass -n0; calls already overlap, by --skillopt-workers."),
+    "tx": ("--tx", "Calls already overlap, by --skillopt-workers."),
     "usepdb": ("--pdb", "It would open at every expected miss. Debug with --skillopt."),
     "trace": ("--trace", "It would open at every rollout. Debug with --skillopt."),
 }
@@ -44,6 +45,8 @@ class Options:
         for name, (flag, why) in _CLASHES.items():
             if modes and config.getoption(name, None):
                 raise pytest.UsageError(f"--skillopt-{modes[0]} cannot run with {flag}. {why}")
+        if option.skillopt_dry_run and config.getoption("tx", None):
+            raise pytest.UsageError("--skillopt-dry-run cannot run with -n. Pass -n0.")
         requested = bool(modes or option.skillopt or option.skillopt_dry_run)
         return cls(
             mode=modes[0] if modes else "test",

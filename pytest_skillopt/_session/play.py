@@ -18,6 +18,8 @@ import pytest
 from pytest_skillopt._bench import Draw, Rollout
 from pytest_skillopt._core.calls import Request, Response
 from pytest_skillopt._core.errors import CaseError, SkilloptError
+from pytest_skillopt._core.text import shown
+from pytest_skillopt._modes.plain import NoCaseError
 from pytest_skillopt._rollouts.model import Call
 from pytest_skillopt._rollouts.runner import Runner, transcript_of
 from pytest_skillopt._session.pytest_private import Failed
@@ -28,11 +30,16 @@ T = TypeVar("T")
 PLAY = pytest.StashKey["Play"]()
 _MOST_PASSES = 25
 _MISSES = (AssertionError, pytest.fail.Exception)
-_MISSES_IN_READING_A_REPLY = (ValueError, LookupError, FileNotFoundError)
-
-
-class SkippedError(CaseError):
-    """The test skipped itself."""
+_UNREADABLE_REPLY = (ValueError, LookupError, FileNotFoundError, SyntaxError)
+_REPLY_OF_ANOTHER_SHAPE = re.compile(
+    r"""
+      '(NoneType|bool|int|float|str|list|dict)'\ object
+        \ (has\ no\ attribute | is\ not\ (subscriptable|iterable))
+    | (list|string)\ indices\ must\ be
+    """,
+    re.VERBOSE,
+)
+_FEEDBACK = 4000
 
 
 class _PendingError(Failed):
@@ -56,6 +63,8 @@ class Play:
         self.waiting: list[Future[Any]] = []
         self.raised: dict[str, BaseException] = {}
         """What each phase of the test raised."""
+        self.excused = False
+        """It missed under `xfail`, in a run that any other miss would fail."""
         self.scratch: list[Path] = []
         self._passes += 1
         self._unused = set(self._fetched)
@@ -64,6 +73,7 @@ class Play:
         self._error: SkilloptError | None = None
 
     def ask_target(self, request: Request) -> Response:
+        __tracebackhide__ = True
         target = self.runner.target
         with self._lock:
             repeat = self._repeats[first := target.key(request)]
@@ -93,6 +103,10 @@ class Play:
         return Rollout(self.draw, transcript_of(self._exchanges), self._error or self._outcome())
 
     def _obtain(self, name: Hashable, fetch: Callable[[], T]) -> T:
+        __tracebackhide__ = True
+        if self.waiting and threading.current_thread() is threading.main_thread():
+            # The test caught the end of its pass, and is going on without the reply.
+            raise _PendingError("waiting for the model", pytrace=False)
         with self._lock:
             self._unused.discard(name)
             if name not in self._fetched:
@@ -111,17 +125,26 @@ class Play:
             why = self._explain(raised)
             not_run = phase == "setup" and isinstance(raised, pytest.xfail.Exception)
             if not_run or isinstance(raised, pytest.skip.Exception):
-                return SkippedError(f"{name} skipped itself ({why}). `exclude` leaves it out.")
+                return NoCaseError(f"{name} skipped itself ({why}). `exclude` leaves it out.")
             if phase != "call":
                 return CaseError(f"a fixture of {name} failed in {phase}: {why}")
             if not self._exchanges:
                 return CaseError(f"{name} failed before it called the agent: {why}")
-            if not isinstance(raised, _MISSES + _MISSES_IN_READING_A_REPLY):
-                return CaseError(f"{name} broke, with an error that is no failed check: {why}")
+            if not _is_a_miss(raised):
+                return CaseError(
+                    f"{name} broke, with an error that is no failed check: {why}\n"
+                    "    fix: mend the test, or if the reply is to blame, assert or pytest.fail()"
+                )
+        if not self._exchanges:
+            return NoCaseError(f"{name} never called the agent. `exclude` leaves it out.")
         if (miss := self.raised.get("call")) is None:
             return Grade(1, 1.0)
+        if self.excused:
+            return NoCaseError(f"{name} is expected to fail")
         grade = getattr(miss, "grade", None)
-        return grade if isinstance(grade, Grade) else Grade(0, 0.0, self._explain(miss))
+        if isinstance(grade, Grade):
+            return grade
+        return Grade(0, 0.0, self._explain(miss) or "an assert failed")
 
     def _explain(self, raised: BaseException) -> str:
         """pytest's explanation, less what differs from run to run and would defeat the store."""
@@ -129,4 +152,13 @@ class Play:
         for folder in self.scratch:
             text = text.replace(str(folder), ".")
         text = re.sub(r"\x1b\[[\d;]*m| at 0x[0-9a-f]+", "", text)
-        return re.sub(r"[^\s'\"]*/pytest-of-[^/]+/pytest-\d+/[^/\s'\"]+", ".", text)
+        text = re.sub(r"(?<![^\s'\"])[^\s'\"]*/pytest-of-[^/]+/pytest-\d+/[^/\s'\"]+", ".", text)
+        return shown(text, _FEEDBACK)
+
+
+def _is_a_miss(raised: BaseException) -> bool:
+    """A failed check, or what ordinary code raises on reading a reply that is not as it expects."""
+    if isinstance(raised, TypeError | AttributeError):
+        return _REPLY_OF_ANOTHER_SHAPE.match(str(raised)) is not None
+    timed_out = isinstance(raised, pytest.fail.Exception) and "pytest-timeout" in str(raised)
+    return isinstance(raised, _MISSES + _UNREADABLE_REPLY) and not timed_out

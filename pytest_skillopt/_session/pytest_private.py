@@ -1,6 +1,7 @@
 """Every use of pytest's private names. CI tests these on the oldest and the newest pytest."""
 
 import contextlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,27 @@ def collect_everything_under_last_failed(config: pytest.Config) -> None:
     """`--lf` skips whole files while collecting, which would hide a suite's other cases."""
     if plugin := config.pluginmanager.get_plugin("lfplugin-collwrapper"):
         config.pluginmanager.unregister(plugin)
+
+
+def load_conftests(config: pytest.Config, folder: Path) -> None:
+    """pytest loads a folder's conftest only on reaching it, but a test elsewhere may need it."""
+    config.pluginmanager._loadconftestmodules(
+        folder,
+        config.getoption("importmode"),
+        rootpath=config.rootpath,
+        consider_namespace_packages=config.getini("consider_namespace_packages"),
+    )
+
+
+def correct_counts(config: pytest.Config, items: Sequence[pytest.Item]) -> None:
+    """Make "collected" add up, now that verdicts were added and tests stand in for lines."""
+    if reporter := config.pluginmanager.get_plugin("terminalreporter"):
+        kept = set(items)
+        deselected = [
+            i for i in dict.fromkeys(reporter.stats.pop("deselected", ())) if i not in kept
+        ]
+        reporter.stats |= {"deselected": deselected} if deselected else {}
+        reporter._numcollected = len(items) + len(deselected)
 
 
 def add_junit_property(config: pytest.Config, name: str, value: object) -> None:

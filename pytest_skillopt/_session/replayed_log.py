@@ -7,7 +7,7 @@ import pytest
 
 from pytest_skillopt._bench import Rollout
 from pytest_skillopt._core.text import shown
-from pytest_skillopt._session.items import Outcome, exchange_text
+from pytest_skillopt._session.items import Outcome, exchange_text, message_of
 from pytest_skillopt._session.pytest_private import tear_down_for
 
 
@@ -19,7 +19,7 @@ def log_test(
     rollout: Rollout | None,
 ) -> None:
     """pytest's own reports are used where they agree with the outcome: they show the source."""
-    reports = _own(outcome, last_pass, rollout) or _made_up(item, outcome)
+    reports = _own(outcome, last_pass, rollout) or _made_up(item, outcome, last_pass)
     teardown = pytest.CallInfo.from_call(lambda: tear_down_for(item.session, nextitem), "teardown")
     if teardown.excinfo or reports[-1].when != "teardown":
         reports = [report for report in reports if report.when != "teardown"]
@@ -39,7 +39,7 @@ def _own(
     if outcome.kind == "xfailed" or (outcome.kind == "error" and not broken_fixture):
         return []
     for report in reports:
-        report.sections = [(title, shown(text)) for title, text in report.sections]
+        report.sections = _shown_sections(report)
         if report.failed and shown(report.longreprtext) != report.longreprtext:
             report.longrepr = shown(report.longreprtext)
         if report.failed and report.when == "call" and rollout:
@@ -47,7 +47,13 @@ def _own(
     return list(reports)
 
 
-def _made_up(item: pytest.Item, outcome: Outcome) -> list[pytest.TestReport]:
+def _shown_sections(report: pytest.TestReport) -> list[tuple[str, str]]:
+    return [(title, shown(text)) for title, text in report.sections]
+
+
+def _made_up(
+    item: pytest.Item, outcome: Outcome, last_pass: Sequence[pytest.TestReport]
+) -> list[pytest.TestReport]:
     def report(
         when: Literal["setup", "call"], result: Literal["passed", "failed", "skipped"]
     ) -> pytest.TestReport:
@@ -56,8 +62,14 @@ def _made_up(item: pytest.Item, outcome: Outcome) -> list[pytest.TestReport]:
         keywords = dict.fromkeys(item.keywords, 1)
         return pytest.TestReport(item.nodeid, item.location, keywords, result, text, when)  # type: ignore[arg-type]
 
-    if outcome.kind in ("error", "skipped"):
-        return [report("setup", "failed" if outcome.kind == "error" else "skipped")]
+    if outcome.kind == "skipped":
+        return [report("setup", "skipped")]
+    if outcome.kind == "error":
+        error = report("setup", "failed")
+        for failure in (each for each in last_pass if each.failed):
+            if message_of(text := failure.longreprtext) != outcome.message:
+                error.sections += [("traceback", shown(text)), *_shown_sections(failure)]
+        return [error]
     call = report("call", "skipped" if outcome.kind == "xfailed" else outcome.kind)
     if outcome.kind == "xfailed":
         call.wasxfail = outcome.message

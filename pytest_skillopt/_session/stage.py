@@ -1,6 +1,7 @@
 """The main thread's work while calls are in flight: Python tests, hooks and the live display."""
 
 import contextlib
+import shutil
 import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
@@ -78,9 +79,12 @@ class Stage:
     def pytest_runtest_makereport(
         self, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        if self.playing and call.excinfo:
-            self.playing.raised[call.when] = call.excinfo.value
-        return (yield)
+        report = yield  # Only now does `call` hold the failure of a unittest method.
+        if (play := self.playing) and call.excinfo:
+            play.raised[call.when] = call.excinfo.value
+            must_pass = self._keep_reports and play.runner.suite.settings.min_score is None
+            play.excused = must_pass and hasattr(report, "wasxfail")
+        return report
 
     def _work_on(self, ready: list[Play | Callable[[], object]]) -> None:
         while not self._queue.empty():
@@ -107,14 +111,24 @@ class Stage:
         play.begin_pass()
         play.blocking |= item.nodeid in self._blocking
         self.playing = item.stash[PLAY] = play
+        option = item.config.option
+        verbosity = option.verbose
+        if not self._keep_reports:
+            # The optimizer gets whole values and diffs, and the same ones with `-q` as with `-v`.
+            option.verbose = 2
         try:
             # Through the hook, so that warning filters, timeouts and assertion diffs apply.
             item.ihook.pytest_runtest_protocol(item=item, nextitem=item.parent)
         finally:
+            option.verbose = verbosity
             self.playing = None
             del item.stash[PLAY]
         if play.blocking:
             self._blocking.add(item.nodeid)
+        if play.waiting or not self._keep_reports:
+            # pytest lists every earlier `tmp_path` to number the next.
+            for folder in play.scratch:
+                shutil.rmtree(folder, ignore_errors=True)
         if play.waiting:
             self._resume_after(play, play.waiting)
         else:

@@ -5,17 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from pytest_skillopt._core.text import shown
 from pytest_skillopt._reports.folder import write_or_fail
 from pytest_skillopt._reports.outline import usage_lines
 from pytest_skillopt._reports.report import Report, total_usage
-from pytest_skillopt._reports.terminal import summary_lines
-from pytest_skillopt._session.items import Outcome
+from pytest_skillopt._reports.terminal import inert_line, summary_lines
+from pytest_skillopt._session.items import Outcome, message_of
 from pytest_skillopt._session.pytest_private import add_junit_property
 
 
 def verdict_outcome(report: Report) -> Outcome:
-    message = shown("\n".join([f"{report.verdict}: {report.summary}", *report.errors]))
+    message = message_of("\n".join([f"{report.verdict}: {report.summary}", *report.errors]))
     properties = list(_properties(report))
     if report.verdict == "incomplete":
         return Outcome("error", message, properties)
@@ -39,12 +38,12 @@ def tell_session(session: pytest.Session, report: Report) -> None:
 def write_summary(reporter: pytest.TerminalReporter, reports: Sequence[Report]) -> None:
     for report in reports:
         colour = {"green": report.ok, "red": not report.ok}
-        title = shown(f"skillopt {report.mode} {report.suite}: {report.verdict}")
+        title = inert_line(f"skillopt {report.mode} {report.suite}: {report.verdict}")
         if len(reports) > 1 and _has_nothing_to_tell(report):
             reporter.write_line(title, **colour)
             continue
         reporter.write_sep("=", title, **colour)
-        reporter.write_line(shown(report.summary), bold=True)
+        reporter.write_line(inert_line(report.summary), bold=True)
         for line in summary_lines(report):
             reporter.write_line(line)
     if len(reports) > 1:

@@ -1,13 +1,15 @@
 """As pytest reaches each item, in order, wait for its calls and give it its outcome."""
 
 from collections.abc import Generator, Mapping
+from concurrent.futures import Future
 
 import pytest
 
+from pytest_skillopt._bench import Rollout
 from pytest_skillopt._core.errors import FatalError
 from pytest_skillopt._core.text import one_line
 from pytest_skillopt._modes.mode import Mode
-from pytest_skillopt._modes.plain import Plain
+from pytest_skillopt._modes.plain import Plain, is_no_case
 from pytest_skillopt._session.gathered import Gathered
 from pytest_skillopt._session.items import (
     CaseItem,
@@ -16,7 +18,6 @@ from pytest_skillopt._session.items import (
     outcome_of,
     telling_trial,
 )
-from pytest_skillopt._session.play import SkippedError
 from pytest_skillopt._session.pytest_private import tear_down_for
 from pytest_skillopt._session.replayed_log import log_test
 from pytest_skillopt._session.stage import Stage
@@ -40,6 +41,7 @@ class Teller:
         }
         self._unstarted = iter([item for item in session.items if item in self._cases])
         self._ahead = 0
+        self._in_flight: list[Future[Rollout]] = []
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_runtest_protocol")
     def pytest_runtest_protocol_waits(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -55,17 +57,15 @@ class Teller:
         if self._stage.playing or item not in self._cases or isinstance(item, CaseItem):
             return None
         mode, case = self._cases[item]
-        trials = mode.job.results.get(case.id, [])
+        trials = self._trials(mode, case)
         rollout = telling_trial(trials) if trials else None
         last_pass = (
             self._stage.reports.get((item.nodeid, rollout.draw.trial), []) if rollout else []
         )
         outcome = self._outcome(mode, case)
-        if isinstance(mode, Plain) and rollout and isinstance(rollout.error, SkippedError):
+        if isinstance(mode, Plain) and is_no_case(trials):
             outcome = Outcome("skipped")
         log_test(item, nextitem, outcome, last_pass, rollout)
-        if outcome.kind == "skipped" and isinstance(mode, Plain):
-            mode.leave_out(case)
         return True
 
     def _settle(self, item: pytest.Item) -> None:
@@ -81,6 +81,10 @@ class Teller:
                 self._collect(mode, case)
             if isinstance(item, CaseItem):
                 item.outcome = self._outcome(mode, case)
+        else:
+            # An ordinary test may patch the environment or the network under a call in flight.
+            self._stage.wait(self._in_flight)
+            self._in_flight.clear()
         if self._stage.tests:
             self._leave_other_modules(item)
 
@@ -98,13 +102,16 @@ class Teller:
             mode, case = self._cases[item]
             # Any xdist worker may make a call for another, but a test must run where it is sent.
             if isinstance(mode, Plain) and not (case.python and self._is_worker):
-                mode.start(case)
+                self._in_flight += mode.start(case)
             self._ahead += 1
         self._ahead -= 1
 
+    def _trials(self, mode: Mode, case: Case) -> list[Rollout]:
+        return mode.collect(case) if isinstance(mode, Plain) else mode.job.results.get(case.id, [])
+
     def _outcome(self, mode: Mode, case: Case) -> Outcome:
         has_verdict = not isinstance(mode, Plain) or mode.settings.min_score is not None
-        return outcome_of(mode.job.results.get(case.id, []), miss_is_expected=has_verdict)
+        return outcome_of(self._trials(mode, case), miss_is_expected=has_verdict)
 
     def _leave_other_modules(self, item: pytest.Item) -> None:
         """Quiet passes may have left another module's fixtures set up."""
