@@ -1,0 +1,71 @@
+name: Skill gate
+description: Fail a pull request that makes an agent skill really worse.
+branding:
+  icon: check-circle
+  color: green
+
+inputs:
+  args:
+    description: Paths and flags for `skillopt`, quoted as in a shell, such as `--set max_cost=5`.
+    default: ""
+  extras:
+    description: The extras to install, such as `openai`. Unused if pytest-skillopt is installed.
+    default: ""
+  working-directory:
+    description: The rootdir, which holds `skillopt.yaml` and the store.
+    default: .
+  name:
+    description: Names the cache and the artifact. Give each use in one workflow its own.
+    default: skillopt
+
+outputs:
+  verdict:
+    description: The gravest of the suites' verdicts.
+    value: ${{ steps.gate.outputs.verdict }}
+  reports:
+    description: The folder that holds each suite's reports.
+    value: ${{ steps.gate.outputs.reports }}
+
+runs:
+  using: composite
+  steps:
+    - name: Install pytest-skillopt
+      shell: bash
+      env:
+        EXTRAS: ${{ inputs.extras }}
+      run: |
+        python -c "import pytest_skillopt" 2>/dev/null ||
+          python -m pip install --quiet "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
+
+    # A cache is never overwritten, so each run saves its own and restores the newest.
+    - name: Restore the store
+      id: store
+      uses: actions/cache/restore@v5
+      with:
+        path: ${{ inputs.working-directory }}/.skillopt
+        key: ${{ inputs.name }}-store-${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: ${{ inputs.name }}-store-
+
+    - name: Run the gate
+      id: gate
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        ARGS: ${{ inputs.args }}
+      run: exec python "$GITHUB_ACTION_PATH/action/run.py" "$ARGS"
+
+    - name: Save the store
+      if: always() && steps.store.outputs.cache-primary-key != ''
+      uses: actions/cache/save@v5
+      with:
+        path: ${{ inputs.working-directory }}/.skillopt
+        key: ${{ steps.store.outputs.cache-primary-key }}
+
+    - name: Upload the reports
+      if: always() && steps.gate.outputs.reports != ''
+      uses: actions/upload-artifact@v7
+      with:
+        name: ${{ inputs.name }}-reports
+        path: ${{ steps.gate.outputs.reports }}
+        overwrite: true
+        if-no-files-found: ignore
