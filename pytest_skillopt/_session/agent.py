@@ -21,10 +21,12 @@ _STAND_INS = ("/skillopt/workspace", "/skillopt/tmp_path")
 class Agent:
     """The target, under the skill that is being tested, gated or trained."""
 
-    def __init__(self, play: Play, workspace: Path, tmp_path: Path | None) -> None:
+    def __init__(self, play: Play, tmp_path: Path | None, cleanup: ExitStack) -> None:
         self._play = play
-        self._workspace = workspace
         self._tmp_path = tmp_path
+        self._cleanup = cleanup
+        self._agentic = play.runner.target.backend.agentic
+        self._workspace = self._new_workspace() if self._agentic else None
 
     def __repr__(self) -> str:
         return "agent"
@@ -32,6 +34,7 @@ class Agent:
     @property
     def workspace(self) -> Path:
         """An agent starts with a copy of this folder, and what it changes is written back."""
+        self._workspace = self._workspace or self._new_workspace()
         return self._workspace
 
     def __call__(self, task: str) -> Reply:
@@ -39,8 +42,7 @@ class Agent:
         __tracebackhide__ = True
         if not isinstance(task, str):
             raise TypeError(f"the task must be a string, not {type(task).__name__}")
-        play, runner = self._play, self._play.runner
-        agentic = runner.target.backend.agentic
+        play, runner, agentic = self._play, self._play.runner, self._agentic
         folders = zip((self._workspace, self._tmp_path), _STAND_INS, strict=True)
         named = {path: stand_in for path, stand_in in folders if path and str(path) in task}
         if agentic and len(named) > 1:
@@ -49,16 +51,23 @@ class Agent:
         for path, stand_in in named.items():
             task = task.replace(str(path), "." if agentic else stand_in)
 
-        files = play.guarded(partial(self._files_in, folder, agentic))
+        files = play.guarded(partial(self._files_in, folder)) if folder else {}
         response = play.ask_target(runner.request(play.draw, task, files))
-        play.guarded(partial(_write_back, folder, response))
+        if folder:
+            play.guarded(partial(_write_back, folder, response))
         for path, stand_in in named.items():
             response = replace(response, text=response.text.replace(stand_in, str(path)))
-        return runner.reply(play.draw, task, response, folder, play.ask_judge)
+        return runner.reply(play.draw, task, response, folder if agentic else None, play.ask_judge)
 
-    def _files_in(self, folder: Path, agentic: bool) -> dict[str, File]:
+    def _new_workspace(self) -> Path:
+        folder = self._cleanup.enter_context(Scratch("test"))
+        self._play.scratch.append(folder)
+        self._play.guarded(lambda: write_files(folder, read_files(self._play.draw.case.files)))
+        return folder
+
+    def _files_in(self, folder: Path) -> dict[str, File]:
         files = read_files(list_files(folder, lambda path: path.name != "__pycache__"))
-        if files and not agentic:
+        if files and not self._agentic:
             raise CaseError(
                 f"{self._play.item.nodeid} puts files in the workspace, which a chat model cannot "
                 "see. Put their text in the task, or use an agent such as claude-code."
@@ -72,12 +81,10 @@ def agent_for(request: pytest.FixtureRequest) -> Agent:
         if request.node.get_closest_marker("skill"):
             message = "take `agent` as an argument, of the test or a fixture, so that it is a case"
         pytest.fail(message, pytrace=False)
-    workspace = (stack := ExitStack()).enter_context(Scratch("test"))
-    request.addfinalizer(stack.close)
-    play.guarded(lambda: write_files(workspace, read_files(play.draw.case.files)))
+    request.addfinalizer((cleanup := ExitStack()).close)
     tmp_path = request.getfixturevalue("tmp_path") if "tmp_path" in request.fixturenames else None
-    play.scratch += filter(None, (workspace, tmp_path))
-    return Agent(play, workspace, tmp_path)
+    play.scratch += filter(None, [tmp_path])
+    return Agent(play, tmp_path, cleanup)
 
 
 def _write_back(folder: Path, response: Response) -> None:

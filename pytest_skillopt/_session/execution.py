@@ -10,7 +10,7 @@ import pytest
 
 from pytest_skillopt._core.errors import FatalError, SkilloptError, StoppedError
 from pytest_skillopt._core.text import shown
-from pytest_skillopt._modes.estimate import estimate
+from pytest_skillopt._modes.estimate import usual_paid_calls
 from pytest_skillopt._modes.mode import Mode
 from pytest_skillopt._modes.plain import Plain
 from pytest_skillopt._modes.run import Run
@@ -147,7 +147,7 @@ class Execution:
         if self._options.yes or not (self._meeting and distributed.is_watched(self._config)):
             return False
         uncapped = self._run.shared.budget.caps == NO_CAPS
-        return uncapped and estimate(list(self._modes.values())).usual_paid_weight > LARGE_RUN
+        return uncapped and sum(map(usual_paid_calls, self._modes.values())) > LARGE_RUN
 
     def _begin(self, session: pytest.Session, modes: Sequence[Mode]) -> None:
         try:

@@ -86,6 +86,15 @@ class Stage:
             play.excused = must_pass and hasattr(report, "wasxfail")
         return report
 
+    @pytest.hookimpl(tryfirst=True, specname="pytest_runtest_makereport")
+    def pytest_runtest_makereport_briefly(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> pytest.TestReport | None:
+        """A traceback takes longer to lay out than a test to run, so skip those that go unread."""
+        if self.playing and call.excinfo and (self.playing.waiting or not self._keep_reports):
+            return pytest.TestReport(item.nodeid, item.location, {}, "failed", "", call.when)
+        return None
+
     def _work_on(self, ready: list[Play | Callable[[], object]]) -> None:
         while not self._queue.empty():
             ready.append(self._queue.get())
