@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_skillopt._cli.cache import root_with_store
 from pytest_skillopt._core.errors import InputError, Problem
-from pytest_skillopt._core.files import write_files
 from pytest_skillopt._core.text import count, shown
 
 if TYPE_CHECKING:
@@ -36,6 +35,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[Any]") -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    from pytest_skillopt._core.files import write_files
     from pytest_skillopt._reports import exchanges
     from pytest_skillopt._reports.folder import read_report
 

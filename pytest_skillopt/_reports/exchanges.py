@@ -67,7 +67,7 @@ def keys_of_step(report: Report, number: int) -> list[str]:
 
 def files_of(calls: Sequence[StoredCall]) -> dict[str, File]:
     """Several calls get a numbered folder each. No file is executable."""
-    files = {}
+    files: dict[str, File] = {}
     for number, call in enumerate(calls, 1):
         folder = f"{number:02}-{_safe_name(call.purpose)}/" if len(calls) > 1 else ""
         response = call.response

@@ -11,8 +11,6 @@ from pytest_skillopt._reports import phrases
 from pytest_skillopt._reports.phrases import dollars, edit_text, step_outcome
 from pytest_skillopt._reports.report import Gating, Probing, Report, RoleUsage, Training
 
-__all__ = ["Line", "dollars", "outline", "step_outcome", "usage_lines"]
-
 _FLIPS_QUOTED = 3
 _DROPPED_SHOWN = 8
 

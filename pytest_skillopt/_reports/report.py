@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from pytest_skillopt._gate.baseline import SuiteChanges
+from pytest_skillopt._gate.changes import SuiteChanges
 from pytest_skillopt._gate.comparison import Flip
 from pytest_skillopt._gate.statistics import Gain
 from pytest_skillopt._training.history import Decision, Step

@@ -126,6 +126,7 @@ def test_a_candidate_cut_short_is_drawn_as_a_bound(project, run_mode, visit):
     bounds = page.locator(".chart .bound title").all_text_contents()
     assert len(bounds) == sum(decision["cut_short"] for decision in decisions) > 0
     assert all("at most" in title for title in bounds)
+    assert page.locator("#grid thead th").all_text_contents()[:3] == ["Case", "seed", "best"]
     assert page.locator(".chart .accepted").count() == sum(d["accepted"] for d in decisions) > 0
 
 

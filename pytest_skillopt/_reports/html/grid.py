@@ -12,8 +12,10 @@ from pytest_skillopt._reports.report import Report, RolloutRecord
 def grid_of(report: Report) -> dict[str, Any]:
     """`before` is the version that the report's subject is set beside."""
     before = next((version.id for version in report.versions if version.id != report.subject), None)
+    # These two come first, so that other candidates cannot push them off the screen.
+    versions = sorted(report.versions, key=lambda each: each.id not in (before, report.subject))
     return {
-        "versions": [version.model_dump() for version in report.versions],
+        "versions": [version.model_dump() for version in versions],
         "subject": report.subject,
         "before": None if report.training and not report.training.diff else before,
         "command": printable(show_command(report)),

@@ -112,9 +112,7 @@ function side(row, version) {
 
 function caseView(row) {
   const all = (row.rollouts ?? []).map((r) => r.version);
-  const ids = [...labels.keys()];
-  const pair = ids.filter((id) => id === grid.before || id === grid.subject);
-  const first = [...pair, ...ids].filter((id) => all.includes(id));
+  const first = [...labels.keys()].filter((id) => all.includes(id));
   const sides = [...new Set([...first, ...all])].map((version) => side(row, version));
   const view = element(
     "div",
