@@ -20,7 +20,7 @@ def most_rollouts(splits: Splits, settings: Settings) -> int:
                 cases = min(proof.MOST_CASES, len(step.cases))
                 rollouts += (step.limit + 1) * cases * 2 * proof.PAIRS
         if settings.slow_update:
-            rollouts += 2 * min(SLOW_UPDATE_CASES, len(splits.train)) + selection
+            rollouts += 2 * min(SLOW_UPDATE_CASES, len(steps[0].cases)) + selection
     return rollouts
 
 

@@ -3,8 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from pytest_skillopt._bench import Bench, Draw
-from pytest_skillopt._suites.case import Case
+from pytest_skillopt._bench import Bench, Draw, Rollout
 from pytest_skillopt._suites.settings import Settings
 from pytest_skillopt._suites.skill import Skill
 from pytest_skillopt._training.editor import Change, build
@@ -35,7 +34,7 @@ class Gate:
         if settings.gate == "prove":
             self._prover = Prover(bench, itertools.count(max(settings.trials, attempts)))
 
-    def offer(self, step: Step, changes: list[Change], failures: Sequence[Case]) -> None:
+    def offer(self, step: Step, changes: list[Change], failures: Sequence[Rollout]) -> None:
         if self._prover is None:
             self.decide_now(step, changes)
             return

@@ -6,6 +6,7 @@ from statistics import fmean
 from pytest_skillopt._bench import Advisor, Bench, Draw, Rollout, draws_of, pass_rate
 from pytest_skillopt._core.errors import BudgetError, UnusableReplyError
 from pytest_skillopt._core.text import count
+from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.settings import Settings
 from pytest_skillopt._suites.skill import Skill
 from pytest_skillopt._suites.splits import Splits
@@ -71,7 +72,8 @@ class Trainer:
             raise UnusableReplyError("the optimizer gave nothing usable, so nothing was trained")
 
     def _run_epochs(self, gate: Gate) -> None:
-        for plans in plan_epochs(self._splits.train, self._settings):
+        epochs = plan_epochs(self._splits.train, self._settings)
+        for plans, following in zip(epochs, [*epochs[1:], epochs[-1]], strict=True):
             at_start = gate.selection.skill
             for plan in plans:
                 if self._reason_to_stop(gate):
@@ -79,7 +81,9 @@ class Trainer:
                 self._step(gate, plan)
             gate.settle()
             if not self._reason_to_stop(gate):
-                self._end_epoch(gate, at_start, plans[0].epoch)
+                # An epoch's first batch is run under its first skill anyway, so one side is free.
+                sample = following[0].cases[:SLOW_UPDATE_CASES]
+                self._end_epoch(gate, at_start, plans[0].epoch, sample)
             if reason := self._reason_to_stop(gate):
                 self.history.notes.append(f"Training stopped because {reason}.")
                 return
@@ -90,7 +94,7 @@ class Trainer:
         step = Step(number=plan.number, epoch=plan.epoch, limit=plan.limit)
         step.batch, step.train_score = [case.id for case in plan.cases], pass_rate(rollouts)
         self.history.steps.append(step)
-        if failures := list({r.case.id: r.case for r in rollouts if not r.grade.hard}.values()):
+        if failures := list({r.case.id: r for r in rollouts if not r.grade.hard}.values()):
             batches = [self._bench.run(draws_of(skill, b, self._attempts)) for b in plan.batches]
             proposal = self._optimizer.propose(step, skill, batches)
             if self._settings.schedule == "autonomous" and proposal.budget is not None:
@@ -111,18 +115,18 @@ class Trainer:
             return []
         return build(skill, [self._editor.rewrite(skill, text, suggestions, step.limit)])[1]
 
-    def _end_epoch(self, gate: Gate, at_start: Skill, epoch: int) -> None:
+    def _end_epoch(self, gate: Gate, at_start: Skill, epoch: int, sample: list[Case]) -> None:
         if not self._optimizer.reviews_epochs:
             return
         step = Step(number=len(self.history.steps), epoch=epoch, limit=1)
         if self._settings.slow_update and self._editor.part.kind == "body":
-            self._slow_update(gate, step, at_start)
+            self._slow_update(gate, step, at_start, sample)
         more_to_come = epoch < self._settings.epochs and not gate.selection.perfect
         if self._settings.meta_skill and more_to_come:
             self._optimizer.revise_notes(self.history.steps[-1], gate.selection.skill)
 
-    def _slow_update(self, gate: Gate, step: Step, at_start: Skill) -> None:
-        current, cases = gate.selection.skill, self._splits.train[:SLOW_UPDATE_CASES]
+    def _slow_update(self, gate: Gate, step: Step, at_start: Skill, cases: list[Case]) -> None:
+        current = gate.selection.skill
         rollouts = self._run_train([*draws_of(at_start, cases), *draws_of(current, cases)])
         before, after = rollouts[: len(cases)], rollouts[len(cases) :]
         step.batch, step.train_score = [case.id for case in cases], pass_rate(after)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from pytest_skillopt._bench import Bench, Draw, Rollout
 from pytest_skillopt._suites.case import Case
@@ -11,7 +12,11 @@ from pytest_skillopt._training.selection import total
 
 PAIRS = 3
 MOST_CASES = 3
-_LEAD = 2
+_LEAD_ALONE = 2
+_LEAD_TOGETHER = PAIRS
+"""A bundle is a second try for each of its edits, and its luck would let in all of them."""
+
+_Score = tuple[float, float]
 
 
 @dataclass
@@ -19,6 +24,8 @@ class _Claim:
     changes: list[Change]
     candidate: Skill
     cases: list[Case]
+    failed_with: _Score
+    """What the cases scored in the runs that prompted the changes."""
     lead: int = 0
 
 
@@ -28,13 +35,13 @@ class Prover:
         self._unused_trials = unused_trials
 
     def proven(
-        self, skill: Skill, changes: Sequence[Change], failures: Sequence[Case]
+        self, skill: Skill, changes: Sequence[Change], failures: Sequence[Rollout]
     ) -> list[Change]:
         """The changes that work alone or, if none does, all of them if they work together."""
         claims = [_claim(skill, [change], failures) for change in changes]
-        winners = self._test(skill, claims)
+        winners = self._test(skill, claims, _LEAD_ALONE)
         if not winners and len(changes) > 1:
-            winners = self._test(skill, [_claim(skill, list(changes), failures)])
+            winners = self._test(skill, [_claim(skill, list(changes), failures)], _LEAD_TOGETHER)
         for claim in claims:
             names = ", ".join(case.id for case in claim.cases)
             claim.changes[0].mark("unproven", f"it did not fix {names}")
@@ -45,38 +52,38 @@ class Prover:
                     edit.proven_on = [case.id for case in claim.cases]
         return [change for claim in winners for change in claim.changes]
 
-    def _test(self, skill: Skill, claims: list[_Claim]) -> list[_Claim]:
+    def _test(self, skill: Skill, claims: list[_Claim], needed: int) -> list[_Claim]:
         if self._bench.deterministic:
-            self._run_pair(skill, claims, trial=0, must_gain=True)
-            return [claim for claim in claims if claim.lead > 0]
-        # The failure that prompted an edit may have been bad luck, so both sides are drawn anew.
+            return [claim for claim, score in self._run(claims, 0) if score > claim.failed_with]
         live = claims
         for left in reversed(range(PAIRS)):
-            must_gain = left in (PAIRS - 1, 0)
-            self._run_pair(skill, live, next(self._unused_trials), must_gain)
-            live = [c for c in live if 0 < c.lead < _LEAD and c.lead + left >= _LEAD]
-        return [claim for claim in claims if claim.lead >= _LEAD]
+            trial = next(self._unused_trials)
+            edited = self._run(live, trial)
+            if left == PAIRS - 1:
+                edited = [(c, score) for c, score in edited if score > c.failed_with]
+            else:
+                # A run that scores nothing can at best tie.
+                edited = [
+                    (c, score) for c, score in edited if any(score) or c.lead + left >= needed
+                ]
+            # The failure that prompted an edit may have been bad luck, so that side is drawn anew.
+            live = [claim for claim, _ in edited]
+            plain = self._run(live, trial, instead=skill)
+            for (claim, after), (_, before) in zip(edited, plain, strict=True):
+                claim.lead += (after > before) - (after < before)
+            live = [claim for claim in live if claim.lead < needed <= claim.lead + left]
+        return [claim for claim in claims if claim.lead >= needed]
 
-    def _run_pair(self, skill: Skill, claims: list[_Claim], trial: int, must_gain: bool) -> None:
-        """If only a gain will do, a candidate that scores nothing needs no run to compare with."""
-        edited = self._run([(claim.candidate, claim.cases) for claim in claims], trial)
-        hopeful = [
-            (claim, rollouts)
-            for claim, rollouts in zip(claims, edited, strict=True)
-            if not must_gain or any(total(rollouts, None))
-        ]
-        plain = self._run([(skill, claim.cases) for claim, _ in hopeful], trial)
-        for (claim, rollouts), others in zip(hopeful, plain, strict=True):
-            after, before = total(rollouts, None), total(others, None)
-            claim.lead += (after > before) - (after < before)
-
-    def _run(self, groups: list[tuple[Skill, list[Case]]], trial: int) -> list[list[Rollout]]:
-        draws = [Draw(skill, case, trial) for skill, cases in groups for case in cases]
+    def _run(
+        self, claims: list[_Claim], trial: int, instead: Skill | None = None
+    ) -> list[tuple[_Claim, _Score]]:
+        """Each claim's cases, under its candidate or the skill given `instead`."""
+        draws = [Draw(instead or c.candidate, case, trial) for c in claims for case in c.cases]
         rollouts = iter(self._bench.run(draws))
-        return [[next(rollouts) for _ in cases] for _, cases in groups]
+        return [(claim, total(islice(rollouts, len(claim.cases)), None)) for claim in claims]
 
 
-def _claim(skill: Skill, changes: list[Change], failures: Sequence[Case]) -> _Claim:
+def _claim(skill: Skill, changes: list[Change], failures: Sequence[Rollout]) -> _Claim:
     named = {edit.fixes for change in changes for edit in change.edits}
-    cases = [case for case in failures if case.id in named] or list(failures)
-    return _Claim(changes, build(skill, changes)[0], cases[:MOST_CASES])
+    failed = ([r for r in failures if r.case.id in named] or failures)[:MOST_CASES]
+    return _Claim(changes, build(skill, changes)[0], [r.case for r in failed], total(failed, None))
