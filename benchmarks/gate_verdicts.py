@@ -1,10 +1,11 @@
 """How often the pull-request gate is right, beside a plain comparison of two scores.
 
-    python -m benchmarks.gate_verdicts
+    python -m benchmarks.gate_verdicts [--quick]
 
 The target is simulated, and the gate is the product's own `compare`.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from math import prod
 from statistics import fmean
@@ -86,7 +87,8 @@ def _run(scenario: Scenario, size: int, seed: int) -> dict[str, float]:
     }
 
 
-def measure(seeds: Sequence[int] = SEEDS) -> dict[str, Any]:
+def measure(quick: bool = False) -> dict[str, Any]:
+    seeds = SEEDS[:10] if quick else SEEDS
     cells = {
         name: [rates(scenario, size, seeds) for size in SIZES]
         for name, scenario in SCENARIOS.items()
@@ -120,4 +122,4 @@ def table(result: dict[str, Any]) -> str:
 
 
 if __name__ == "__main__":
-    print(table(measure()))
+    print(table(measure("--quick" in sys.argv)))
