@@ -15,7 +15,7 @@ from skillopt_graders._grader import Grade, Grader, GraderError, Need, quoted, s
 from skillopt_graders._process import Finished, ProcessError, run_process
 from skillopt_graders._reply import Context, Reply
 from skillopt_graders._sandbox import sandboxed, unwrapped
-from skillopt_graders._scratch import Scratch
+from skillopt_graders._scratch import Scratch, check_room
 from skillopt_graders._text import graded_text
 
 OUTPUT_BYTES = 8_000_000
@@ -56,6 +56,8 @@ class Command(Grader):
             with _scratch_folder() as scratch:
                 places = _lay_out(reply, scratch)
                 finished = self._run(reply._context, places, scratch)
+                if finished.returncode:
+                    check_room(scratch)
                 output = _without_paths(finished, places, scratch)
         except ProcessError as error:
             raise GraderError(f"the command {quoted(self.cmd)} {error}") from None

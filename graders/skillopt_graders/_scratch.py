@@ -18,6 +18,7 @@ Release = Callable[[Path], None]
 """Undoes what a folder's user made outside it."""
 
 _SUFFIX = ".scratch"
+_ROOM_BYTES = 65_536
 
 
 class Scratch:
@@ -37,6 +38,12 @@ class Scratch:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def check_room(folder: Path) -> None:
+    """Raise if the disk is full, since a program that failed for that reason does not say so."""
+    with tempfile.TemporaryFile(dir=folder) as probe:
+        probe.write(bytes(_ROOM_BYTES))
 
 
 def sweep(kind: str, parent: Path, release: Release | None = None) -> None:

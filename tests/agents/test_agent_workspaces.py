@@ -1,5 +1,6 @@
 """Workspaces, worktrees and faults, with a shell script in place of the agent."""
 
+import errno
 import os
 import signal
 import subprocess
@@ -190,6 +191,15 @@ def test_a_test_that_changes_the_environment_changes_no_call(checkout, monkeypat
         for name in ("PATH", "HOME", "CODEX_API_KEY"):
             patch.setenv(name, "")
         assert backend.complete(request).files == {"seen": File(b"mine")}
+
+
+def test_what_an_agent_did_on_a_full_disk_is_no_reply(monkeypatch):
+    def full(**_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", full)
+    with pytest.raises(BackendError, match="No space left"):
+        run("true")
 
 
 def test_a_killed_run_is_swept_and_a_live_one_is_not(checkout, tmp_path, scratch):

@@ -28,7 +28,7 @@ from skillopt_graders._process import (
     end_all_processes,
     run_process,
 )
-from skillopt_graders._scratch import Scratch
+from skillopt_graders._scratch import Scratch, check_room
 
 PROBE_SECONDS = 60
 QUOTED_CHARACTERS = 1000
@@ -207,6 +207,7 @@ class Agent(Backend):
                 f"\n    fix: install {needs} and allow user namespaces, or set `permissions: full`"
             )
         loaded = any(folder.search(text) and "SKILL.md" in text for text in outcome.loads)
+        check_room(call.scratch)
         files, deleted = workspace.changes()
         return replace(
             response,
