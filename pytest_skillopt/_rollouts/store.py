@@ -69,6 +69,7 @@ class Store:
     def get(self, key: str) -> tuple[Response, float] | None:
         """The response, and when it was stored."""
         with self._database() as db:
+            db.execute("BEGIN")  # So that no pruning comes between the row and its files.
             row = db.execute("SELECT response, created FROM calls WHERE key = ?", [key]).fetchone()
             return row and (_load_response(db, row[0]), row[1])
 
@@ -92,6 +93,7 @@ class Store:
         """The first few calls whose key starts so."""
         query = "SELECT * FROM calls WHERE key BETWEEN ? AND ? LIMIT 5"
         with self._database() as db:
+            db.execute("BEGIN")
             return [_load_call(db, *row) for row in db.execute(query, [prefix, f"{prefix}~"])]
 
     def note_test_opened(self, suite: str) -> int:
