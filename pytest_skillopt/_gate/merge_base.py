@@ -4,7 +4,8 @@ import os
 import shlex
 import shutil
 import subprocess
-from collections.abc import Collection, Iterable
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -14,6 +15,7 @@ from skillopt_graders._scratch import Scratch
 _FLAG = "--skillopt-base"
 _PULL_REQUEST_BASE = ("GITHUB_BASE_REF", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME")
 _DEFAULT_BRANCHES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
+_MOST_PATTERNS = 200
 _LINK, _SUBMODULE = "120000", "160000"
 
 
@@ -73,7 +75,9 @@ class MergeBase:
             self._copied.update(names)
             links = {name for name in names if self.files[name] == _LINK}
             differing = links | self._modified(names)
-            self._git("checkout-index", "-z", "--stdin", f"--prefix={self._copy}/", stdin=differing)
+            if differing:
+                prefix = f"--prefix={self._copy}/"
+                self._git("checkout-index", "-z", "--stdin", prefix, stdin=differing)
             # Git calls a file unchanged whatever its line ends, so a new checkout could differ.
             for name in set(names) - differing:
                 copy_file(self.repository / name, self._copy / name)
@@ -102,15 +106,25 @@ class MergeBase:
 
     def _under(self, wanted: set[str]) -> list[str]:
         """The files at or under these names, and the links on the way to them."""
-        folders = tuple("" if name == "." else f"{name}/" for name in wanted)
+        names = self._sorted_names
+        if "." in wanted:
+            return names
         ways = wanted | {str(parent) for name in wanted for parent in PurePosixPath(name).parents}
-        return [name for name in self.files if name in ways or name.startswith(folders)]
+        found = {name for name in ways if name in self.files}
+        for name in wanted:  # "0" is the character after "/".
+            found.update(names[bisect_left(names, f"{name}/") : bisect_left(names, f"{name}0")])
+        return sorted(found)
 
-    def _modified(self, names: Collection[str]) -> set[str]:
+    @cached_property
+    def _sorted_names(self) -> list[str]:
+        return sorted(self.files)
+
+    def _modified(self, names: Sequence[str]) -> set[str]:
         if not names:
             return set()
-        patterns = (f":(literal){name}" for name in names)
-        return set(self._list("ls-files", "-z", "--modified", "--", *patterns))
+        asked = names if len(names) <= _MOST_PATTERNS else [os.path.commonpath(names) or "."]
+        patterns = (f":(literal){name}" for name in asked)
+        return set(self._list("ls-files", "-z", "--modified", "--", *patterns)) & set(names)
 
     def _relink(self, name: str) -> str:
         """Keep a link inside the copy if it led into the repository. Returns where it led."""

@@ -41,6 +41,11 @@ class Gate(Mode):
         )
         """As far as the target can tell."""
         self.labels = ({old.digest: "base"} if old else {}) | {self.head.digest: "head"}
+        if old is None and base.beyond_git([suite.skill_path]):
+            self.report.notes.append(
+                "This repository does not track the skill (it is ignored, outside, or in a "
+                "submodule), so it will always count as new. Run the gate where it is tracked."
+            )
         self.report.scores = {"base": None, "head": None}
         self._gating = self.report.gate = Gating(
             ref=base.ref,
@@ -139,6 +144,8 @@ class Gate(Mode):
             return f"The change broke {count(len(found.broke), 'case')}: {names}."
         if found.verdict == "better":
             return f"The change fixed {count(len(found.fixed), 'case')}, and none was found broken."
+        if len(found.failing_on_both) == cases:
+            return "No case passes on either side, so this run could not have seen a regression."
         unseen = "what they do not cover"
         if not self.job.runner.deterministic:
             unseen += ", and would likely miss a slight, even decline: --skillopt-trials buys power"

@@ -64,6 +64,11 @@ class Probe(Mode):
             report.scores = {name: self._scores(rollouts) for name, rollouts in runs.items()}
             report.probe = self._findings(runs)
             report.notes += [*_what_the_skill_adds(report.probe), *split_warnings(self.splits)]
+            if not any(rollout.grade.soft for each in runs.values() for rollout in each):
+                report.notes.append(
+                    "No reply earned any credit. Check that the failure shown is the skill's "
+                    "fault, and not the grader's, before you pay for training."
+                )
         report.verdict, report.summary = self._verdict()
         if report.probe and report.verdict != "too_few_cases":
             report.summary += self._carry_over(report.probe)

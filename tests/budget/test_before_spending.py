@@ -1,6 +1,5 @@
 """The dry run, and the question before a large run."""
 
-import io
 import os
 import pty
 import random
@@ -81,11 +80,11 @@ class TestTheQuestion:
         """Whether a run at a terminal asks. The answer is no."""
         monkeypatch.setattr("pytest_skillopt._session.header._at_a_terminal", lambda: True)
         monkeypatch.setattr("pytest_skillopt._session.header.LARGE_RUN", 10)
-        monkeypatch.setattr("sys.stdin", io.StringIO())
+        project.write("conftest.py", "import io, sys\nsys.stdin = io.StringIO()")
         trained_suite(project, cases=12)
 
         def asks(*flags, **settings):
-            result = project.run("--skillopt", *flags, **settings)
+            result = project.run("--skillopt", "-s", *flags, **settings)
             asked = "Go on?" in result.stdout.str()
             assert result.ret == (2 if asked else 0)
             return asked

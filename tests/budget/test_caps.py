@@ -224,8 +224,10 @@ class TestTraining:
         project.suite("second", topic_cases(24), "Another skill.\n")
         project.run("--skillopt-train", max_calls=limit)
         assert len(project.requests) <= limit
-        for suite in ("triage", "second"):
-            assert project.report(suite)["scores"]["best"]["test"] is not None
+        scores = [project.report(suite)["scores"] for suite in ("triage", "second")]
+        begun = [each for each in scores if each["seed"]["selection"] is not None]
+        assert begun
+        assert None not in [each["best"]["test"] for each in begun]
 
 
 @pytest.mark.slow

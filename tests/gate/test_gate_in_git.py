@@ -152,4 +152,23 @@ def test_export_attributes_do_not_hide_the_base(repo):
 def test_a_skill_that_git_ignores_is_never_called_unchanged(repo):
     repo.write(".gitignore", "private")
     trained_suite(repo, "private")
-    assert gate(repo, suite="private")[1]["verdict"] == "new_skill"
+    _, report = gate(repo, suite="private")
+    assert report["verdict"] == "new_skill"
+    assert "does not track the skill" in report["notes"][0]
+
+
+def test_a_skill_that_is_installed_by_a_link(repo):
+    (repo.path / ".claude/skills").mkdir(parents=True)
+    (repo.path / ".claude/skills/triage").symlink_to("../../triage")
+    repo.write("triage/SKILL.md", WITHOUT_REFUNDS)
+    result = repo.run("--skillopt-gate", ".claude/skills/triage")
+    result.stdout.fnmatch_lines(["*triage: worse*"])
+
+
+def test_a_skill_of_more_files_than_a_command_line_should_name(project):
+    trained_suite(project, ".", cases=1)
+    for number in range(210):
+        project.write(f"references/{number}.md", "text")
+    branch_off(project)
+    project.write("references/7.md", "other text")
+    assert "changed: references/7.md." in gate(project, suite="_root")[1]["notes"][0]

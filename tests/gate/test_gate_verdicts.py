@@ -113,6 +113,12 @@ def test_cases_that_fail_on_both_sides_are_pointed_out(project):
     result.stdout.fnmatch_lines(["fail on both sides, and so guard nothing: c00"])
 
 
+def test_a_suite_that_passes_nothing_says_that_it_saw_nothing(repo):
+    repo.model = lambda request: "unknown"
+    repo.write("triage/SKILL.md", REWORDED)
+    assert "could not have seen a regression" in gate(repo)[1]["summary"]
+
+
 def test_fifty_skills_pay_for_the_one_that_changed(project):
     for number in range(50):
         project.suite(f"skills/s{number}", topic_cases(2), f"{TRAINED}Skill {number}.\n")
@@ -161,6 +167,12 @@ def test_a_selection_of_cases_is_owned_up_to(repo):
     result, report = gate(repo, "-k", "parcel")
     assert (result.ret, len(repo.asked())) == (0, 4)
     assert "Only 2 of 8 cases were selected." in report["notes"]
+
+
+def test_a_changed_skill_whose_every_case_is_excluded_is_named(repo):
+    repo.suite(skill=WITHOUT_REFUNDS, exclude="*")
+    trained_suite(repo, "other")
+    gate(repo, suite="other")[0].stdout.fnmatch_lines(["*no verdict in this run: triage."])
 
 
 def test_the_target_is_never_guessed(repo, monkeypatch):

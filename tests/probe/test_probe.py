@@ -32,6 +32,12 @@ def test_it_shows_one_pass_and_one_failure(project):
     probe(project)[0].stdout.fnmatch_lines(lines, consecutive=True)
 
 
+@pytest.mark.parametrize("topics", [(), ("refund",)])
+def test_a_score_of_nothing_at_all_casts_doubt_on_the_grader(project, topics):
+    project.suite(cases=topic_cases(4, split="train"), skill=skill_with(*topics))
+    assert ("not the grader's" in probe(project)[0].stdout.str()) == (not topics)
+
+
 def test_training_reuses_what_the_probe_paid_for(project):
     project.suite(cases=topic_cases(24))
     probe(project)
