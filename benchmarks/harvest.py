@@ -1,7 +1,5 @@
 """Harvesting and mining transcripts, against `json.loads` of the same lines.
 
-    python benchmarks/harvest.py [MEGABYTES]
-
 The transcripts are made up, in the shape of Claude Code's: mostly tool results and bookkeeping.
 """
 
@@ -16,6 +14,8 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+
+from benchmarks.simulation.tables import judged, markdown
 
 SESSION_BYTES = 5_000_000
 REPEATS = 3
@@ -88,15 +88,26 @@ def _time_both(home: Path, project: Path, paths: list[Path]) -> dict[str, float]
     }
 
 
-def measure(megabytes: int = 1000) -> dict[str, float]:
+def measure(quick: bool = False) -> dict[str, float]:
     """Processor time, the best of three, in a process of its own so that its peak is its own."""
     with tempfile.TemporaryDirectory() as folder:
         home, project = Path(folder).resolve() / "claude", Path(folder).resolve() / "app"
-        paths = _write_transcripts(home, project, megabytes * 1_000_000)
+        paths = _write_transcripts(home, project, (20 if quick else 1000) * 1_000_000)
         size = round(sum(path.stat().st_size for path in paths) / 1e6)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             return {"megabytes": size} | pool.submit(_time_both, home, project, paths).result()
 
 
+def table(result: dict[str, float]) -> str:
+    ratio, peak = result["ratio"], result["peak_megabytes"]
+    return markdown(
+        [f"{result['megabytes']:,} MB of transcripts", "Measured", "Target"],
+        ["`json.loads` of each line", f"{result['json_loads_seconds']:.2f} s", ""],
+        ["Harvesting and mining", f"{result['harvest_seconds']:.2f} s", ""],
+        ["The ratio", f"{ratio:.2f}", judged([ratio], "{:g}", at_most=1.5)],
+        ["Peak memory", f"{peak} MB", judged([peak], "{} MB", at_most=150)],
+    )
+
+
 if __name__ == "__main__":
-    print(json.dumps(measure(*map(int, sys.argv[1:])), indent=2))
+    print(table(measure("--quick" in sys.argv)))

@@ -3,17 +3,18 @@
 Loading is outside both timings. Ours includes computing the skill's prefix.
 """
 
-import json
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from benchmarks.simulation.tables import judged, markdown, met
 from pytest_skillopt._backends.local.backend import DEFAULT_MODEL, Local
 from pytest_skillopt._core.calls import Request
 from pytest_skillopt._suites.model_spec import ModelSpec
 
 WORKERS = 8
+QUICK_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SKILL = """\
 ---
 name: building-desk
@@ -112,9 +113,10 @@ def _grades(replies):
     return [reply.strip().lower() == crew for reply, (_, crew) in zip(replies, CASES, strict=True)]
 
 
-def measure(name=DEFAULT_MODEL) -> dict:
+def measure(quick: bool = False) -> dict:
     from pytest_skillopt._backends.local.loading import hardware
 
+    name = QUICK_MODEL if quick else DEFAULT_MODEL
     device, dtype = hardware()
     plain, plain_seconds = _one_by_one(name, device, dtype)
     ours, seconds = _ours(name)
@@ -133,5 +135,18 @@ def measure(name=DEFAULT_MODEL) -> dict:
     }
 
 
+def table(result: dict) -> str:
+    cases, speedup, same = result["cases"], result["speedup"], result["same_grades"]
+    setting = "{cases} cases, {model}, {device}, {dtype}".format(**result)
+    return markdown(
+        [setting, "Measured", "Target"],
+        ["One `generate()` per case", f"{result['one_by_one_seconds']:.1f} s", ""],
+        [f"pytest-skillopt, {result['workers']} workers", f"{result['batched_seconds']:.1f} s", ""],
+        ["Times faster", f"{speedup:.2f}", judged([speedup], "{:g}", at_least=3.5)],
+        ["Grades", f"{result['passed']} of {cases} pass", f"the same on both sides: {met(same)}"],
+        ["Replies that are the same", f"{result['same_replies']} of {cases}", ""],
+    )
+
+
 if __name__ == "__main__":
-    print(json.dumps(measure(*sys.argv[1:]), indent=2))
+    print(table(measure("--quick" in sys.argv)))

@@ -2,7 +2,6 @@
 
 import json
 import re
-from os.path import commonprefix
 from threading import Lock
 
 import pytest
@@ -74,8 +73,9 @@ def test_the_optimizer_is_sent_what_is_stable_first(project, api, server):
     asked = [call for call in server.calls if call.schema]
     assert len({call.system for call in asked}) == 1
     assert project.report()["usage"]["optimizer"]["cached_tokens"] == SYSTEM * (len(asked) - 1)
-    shared_in_a_step = commonprefix([call.prompt for call in asked[:2]])
-    assert SEED.splitlines()[-1] in shared_in_a_step
+    first, second = (call.prompt.partition(SEED.splitlines()[-1]) for call in asked[:2])
+    assert first[:2] == second[:2]
+    assert first[2] != second[2]
 
 
 def test_a_second_run_makes_no_call_and_imports_no_sdk(project, api, server, monkeypatch):
