@@ -111,6 +111,8 @@ class Model:
         if not self.backend.deterministic:
             for key in keys:
                 self._shared.store.forget(key)
+            if self.tally.reused.pop(keys[-1], None):  # A killed run had no time to forget them.
+                return self.ask(question)
         return Answer(None, keys, f"{complaint}; it began {one_line(response.text, 80)!r}")
 
     def ask_for(self, question: Question[T]) -> T:
