@@ -5,6 +5,8 @@ The SDK supplies the connection, the credentials and the headers. Bodies go thro
 reply of any size.
 """
 
+import atexit
+import gc
 import os
 import threading
 import time
@@ -155,6 +157,8 @@ class Hosted(Backend):
                 self._check_key()
                 timeout = httpx2.Timeout(self.timeout, connect=min(self.timeout, CONNECT_SECONDS))
                 self._connection = self._connect(self._key, timeout=timeout, max_retries=0)
+                # Collecting an SDK's thousands of classes at exit takes a third of a second.
+                atexit.register(gc.freeze)
             return self._connection
 
     def _check_key(self) -> None:

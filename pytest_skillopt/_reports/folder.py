@@ -4,6 +4,7 @@ import fcntl
 import io
 import json
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -27,6 +28,8 @@ _VIEWS: dict[str, Callable[[Report], Iterable[str]]] = {
     "report.md": render_markdown,
     "report.html": render_html,
 }
+_rendering = threading.Lock()
+"""Suites that finish together would each compile the templates."""
 
 
 def write_report(
@@ -101,7 +104,8 @@ def _replace(
 def _encoded(pieces: Iterable[str]) -> bytes:
     """Piece by piece, since one emoji makes a joined text take four bytes a character."""
     buffer = io.BytesIO()
-    buffer.writelines(piece.encode(errors="replace") for piece in pieces)
+    with _rendering:
+        buffer.writelines(piece.encode(errors="replace") for piece in pieces)
     return buffer.getvalue()
 
 
