@@ -1,4 +1,7 @@
-"""The pytest entry point. It imports the rest only when a project shows that it wants it."""
+"""The pytest entry point. It imports the rest only when a project shows that it wants it.
+
+PYTEST_DONT_REWRITE
+"""
 
 import argparse
 from pathlib import Path
@@ -8,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_skillopt import hookspecs
-from pytest_skillopt._case_files import is_case_file_name
 
 if TYPE_CHECKING:
     from pytest_skillopt import Agent, Case
@@ -65,6 +67,8 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     if file_path.suffix not in (".json", ".jsonl"):
         return None
+    from pytest_skillopt._case_files import is_case_file_name
+
     folders = (parent.config.rootpath, file_path.parent, file_path.parent.parent)
     if parent.session.isinitpath(file_path) or (
         is_case_file_name(file_path.name) and _asked_for(parent.config, *folders)
@@ -123,6 +127,9 @@ def _asked_for(config: pytest.Config, *folders: Path) -> bool:
 
 def _collection(config: pytest.Config) -> "Collection":
     if _COLLECTION not in config.stash:
+        from pytest_skillopt._session.pytest_private import stop_rewriting_our_asserts
+
+        stop_rewriting_our_asserts(config)
         from pytest_skillopt._session.collection import Collection
 
         config.stash[_COLLECTION] = Collection.register(config)

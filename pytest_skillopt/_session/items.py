@@ -36,7 +36,7 @@ class _Settled(pytest.Item):
         self._raise_if({"error": _fail, "skipped": pytest.skip})
 
     def runtest(self) -> None:
-        self._raise_if({"failed": _fail, "xfailed": pytest.xfail})
+        self._raise_if({"failed": _fail, "xfailed": _xfail})
 
     def _raise_if(self, raisers: dict[str, Callable[[str], object]]) -> None:
         if self.outcome.kind in raisers:
@@ -128,6 +128,10 @@ def exchange_text(rollout: Rollout) -> str:
     if transcript.files:
         parts["files:"] = ", ".join(transcript.files)
     return "\n".join(labelled(label, shown(text, _SHOWN)) for label, text in parts.items())
+
+
+def _xfail(message: str) -> None:
+    raise pytest.xfail.Exception(message, pytrace=False)
 
 
 def _fail(message: str) -> None:

@@ -131,10 +131,8 @@ class Play:
             if not self._exchanges:
                 return CaseError(f"{name} failed before it called the agent: {why}")
             if not _is_a_miss(raised):
-                return CaseError(
-                    f"{name} broke, with an error that is no failed check: {why}\n"
-                    "    fix: mend the test, or if the reply is to blame, assert or pytest.fail()"
-                )
+                fix = "mend the test, or if the reply is to blame, use assert or pytest.fail()"
+                return CaseError(f"{name} raised what is no failed check: {why}\n    fix: {fix}")
         if not self._exchanges:
             return NoCaseError(f"{name} never called the agent. `exclude` leaves it out.")
         if (miss := self.raised.get("call")) is None:

@@ -37,6 +37,12 @@ def is_marked_skip(item: pytest.Item) -> bool:
     return False
 
 
+def stop_rewriting_our_asserts(config: pytest.Config) -> None:
+    """pytest would compile each of our modules anew after every install, as in each CI run."""
+    marked: set[str] = getattr(config.pluginmanager.rewrite_hook, "_must_rewrite", set())
+    marked -= {"pytest_skillopt", "skillopt_graders"}
+
+
 def has_fixture(metafunc: pytest.Metafunc, name: str) -> bool:
     return bool(metafunc._arg2fixturedefs.get(name))
 

@@ -91,7 +91,8 @@ class Stage:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> pytest.TestReport | None:
         """A traceback takes longer to lay out than a test to run, so skip those that go unread."""
-        if self.playing and call.excinfo and (self.playing.waiting or not self._keep_reports):
+        unread = self.playing and (self.playing.waiting or not self._keep_reports)
+        if unread and call.excinfo and call.when != "collect":
             return pytest.TestReport(item.nodeid, item.location, {}, "failed", "", call.when)
         return None
 

@@ -51,6 +51,17 @@ def test_imports():
     project.pytester.runpytest_subprocess().assert_outcomes(passed=1)
 
 
+def test_pytest_does_not_compile_our_modules_anew(project, monkeypatch):
+    monkeypatch.delenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD")
+    monkeypatch.delenv("PYTEST_PLUGINS")
+    project.suite(cases=topic_cases(1))
+    project.write(
+        "test_it.py",
+        "from pytest_skillopt._modes import plain\nassert not hasattr(plain, '@pytest_ar')",
+    )
+    assert project.pytester.runpytest_subprocess("--skillopt", "--collect-only").ret == 0
+
+
 @pytest.mark.parametrize("flags", [(), ("--skillopt",)])
 def test_another_tools_case_file_is_left_alone(project, flags):
     project.suite(cases=topic_cases(1))
