@@ -15,7 +15,7 @@ from pytest_skillopt._modes.job import Job
 from pytest_skillopt._modes.mode import Mode, Plan
 from pytest_skillopt._modes.split_advice import split_line, split_warnings, why_untrainable
 from pytest_skillopt._reports.folder import BEST_SKILL
-from pytest_skillopt._reports.outline import step_outcome
+from pytest_skillopt._reports.phrases import step_outcome
 from pytest_skillopt._reports.records import unified_diff
 from pytest_skillopt._reports.report import Training, Verdict
 from pytest_skillopt._suites import frontmatter
@@ -52,6 +52,7 @@ class Train(Mode):
             seed=self.seed.digest,
             best=self.seed.digest,
             part=self.part.kind,
+            mode=self.settings.mode,
             metric=self.settings.metric or "hard",
             gate=self.settings.gate,
         )
@@ -109,6 +110,9 @@ class Train(Mode):
             File(s.text.encode()).digest for s in (self.seed, best)
         )
         training.slow_updates, training.decisions = history.slow_updates, history.decisions
+        texts = {r.draw.skill.digest: r.draw.skill.prompt for r in self.job.runner.finished()}
+        accepted = (decision.version for decision in history.decisions if decision.accepted)
+        training.accepted_texts = {version: texts[version] for version in accepted}
         report.steps = history.steps
         report.scores = {
             "seed": {

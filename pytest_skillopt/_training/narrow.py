@@ -1,9 +1,10 @@
 """A small model cannot write JSON edits, but it can name a topic, or write one rule."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from functools import partial
-from os.path import commonprefix
+from itertools import takewhile
 
 from pytest_skillopt._bench import Question, Rollout
 from pytest_skillopt._core.prompts import render_prompt
@@ -14,14 +15,44 @@ from pytest_skillopt._training.optimizer import Optimizer
 from pytest_skillopt._training.replies import Proposal
 
 _EXAMPLES = 3
+_FRAME_WORDS = 4
 _TOPIC_TOKENS = 24
 _RULE_TOKENS = 48
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """The whole words with which all tasks begin and end, such as `Ticket:` and `Team:`."""
+
+    start: str
+    end: str
+
+    @classmethod
+    def of(cls, tasks: Collection[str]) -> "_Frame":
+        pieces = [re.split(r"(\s+)", task) for task in tasks]
+        start, end = _shared_start(pieces), _shared_start([each[::-1] for each in pieces])
+        if len(start) + len(end) >= min(map(len, pieces)):
+            return cls("", "")
+        return cls("".join(start), "".join(reversed(end)))
+
+    def inside(self, task: str) -> str:
+        return " ".join(task.removeprefix(self.start).removesuffix(self.end).split())
+
+    def rule(self, topic: str, answer: str) -> str:
+        """A small target follows a rule far better when it has the shape of the tasks."""
+        if (
+            self.end.rstrip().endswith(":")
+            and len(f"{self.start} {self.end}".split()) <= _FRAME_WORDS
+        ):
+            return f"{self.start}{topic}{self.end.rstrip()} {answer}"
+        return f"- If the message is about {topic}, reply: {answer}"
 
 
 class NarrowOptimizer(Optimizer):
     """One question for each group of failures that want the same thing. Code does the ranking."""
 
     reviews_epochs = False
+    _tasks_seen: frozenset[str] = frozenset()
 
     def propose(self, step: Step, skill: Skill, batches: Sequence[Sequence[Rollout]]) -> Proposal:
         rollouts = [rollout for batch in batches for rollout in batch]
@@ -30,26 +61,27 @@ class NarrowOptimizer(Optimizer):
             if not rollout.grade.hard:
                 groups.setdefault(_answer(rollout) or rollout.grade.detail, []).append(rollout)
         largest = sorted(groups.values(), key=len, reverse=True)[: self._settings.max_edits]
-        tasks = _without_shared_frame(rollouts)
-        rules = self._ask(step, [self._question_on(group[:_EXAMPLES], tasks) for group in largest])
+        self._tasks_seen |= {rollout.transcript.task for rollout in rollouts}
+        frame = _Frame.of(self._tasks_seen)
+        rules = self._ask(step, [self._question_on(group[:_EXAMPLES], frame) for group in largest])
         return Proposal(
             edits=[
-                Edit(op="append", content=f"- {rule}", why=_why(group), fixes=group[0].case.id)
+                Edit(op="append", content=rule, why=_why(group), fixes=group[0].case.id)
                 for rule, group in zip(rules, largest, strict=True)
                 if rule
             ]
         )
 
-    def _question_on(self, examples: Sequence[Rollout], tasks: dict[str, str]) -> Question[str]:
+    def _question_on(self, examples: Sequence[Rollout], frame: _Frame) -> Question[str]:
         corrected = self._editor.part.kind == "block" and examples[0].case.reference_text
         if (answer := _answer(examples[0])) and not corrected:
             # Shown the answer, a small model takes it for the topic: "about billing: billing".
-            own = [tasks[example.case.id] for example in examples]
+            tasks = [frame.inside(example.transcript.task) for example in examples]
             return Question(
                 purpose="reflect",
                 system=render_prompt(__package__, "narrow_topic_system"),
-                prompt=render_prompt(__package__, "narrow_topic", tasks=own),
-                read=partial(_rule_from_topic, answer),
+                prompt=render_prompt(__package__, "narrow_topic", tasks=tasks),
+                read=partial(_rule_from_topic, frame, answer),
                 max_tokens=_TOPIC_TOKENS,
             )
         prompt = "narrow_correction" if corrected else "narrow_feedback"
@@ -62,6 +94,11 @@ class NarrowOptimizer(Optimizer):
         )
 
 
+def _shared_start(lists: Sequence[Sequence[str]]) -> list[str]:
+    columns = zip(*lists, strict=False)
+    return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
+
+
 def _answer(rollout: Rollout) -> str | None:
     return rollout.case.grader._answer() if rollout.case.grader else None
 
@@ -70,28 +107,18 @@ def _why(group: Sequence[Rollout]) -> str:
     return f"{', '.join(rollout.case.id for rollout in group)} failed: {group[0].grade.detail}"
 
 
-def _without_shared_frame(rollouts: Sequence[Rollout]) -> dict[str, str]:
-    """Each task on one line, less the words with which all of them begin and end."""
-    tasks = {rollout.case.id: rollout.transcript.task.split() for rollout in rollouts}
-    start = len(commonprefix(list(tasks.values())))
-    end = len(commonprefix([words[::-1] for words in tasks.values()]))
-    return {
-        name: " ".join(words[start : len(words) - end] or words) for name, words in tasks.items()
-    }
-
-
-def _rule_from_topic(answer: str, reply: str) -> str:
+def _rule_from_topic(frame: _Frame, answer: str, reply: str) -> str:
     topic = re.sub(r"^.*?\b(?:are|is) about\b\W*", "", _first_line(reply)).rstrip(' ."')
     if not topic:
         raise ValueError("it names no topic")
-    return f"If the message is about {topic}, reply: {answer}"
+    return frame.rule(topic, answer)
 
 
 def _read_rule(reply: str) -> str:
     rule = _first_line(re.sub(r"^\W*rule\W+", "", reply, flags=re.IGNORECASE))
     if len(rule.split()) < 3:
         raise ValueError("it holds no rule")
-    return rule
+    return f"- {rule}"
 
 
 def _first_line(reply: str) -> str:

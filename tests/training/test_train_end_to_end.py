@@ -359,20 +359,26 @@ def test_two_cases_train_without_a_test_score_and_one_is_refused(project):
     result.stdout.fnmatch_lines(["*at least two different cases*"])
 
 
-def test_a_small_optimizer_writes_plain_rules_in_the_same_loop(project):
+@pytest.mark.parametrize(
+    ("frame", "form"),
+    [
+        ("{}", "- If the message is about {}s, reply: {}\n"),
+        ("Ticket: {}\nTeam:", "Ticket: {}s\nTeam: {}\n"),
+    ],
+)
+def test_a_small_optimizer_writes_rules_in_the_tasks_own_frame(project, frame, form):
     def one_line(request):
         assert request.schema is None
-        assert "message 0" not in request.prompt
+        assert not any(word in request.prompt for word in ("Ticket:", *TOPICS.values()))
         return next(f"These messages are about: {t}s." for t in TOPICS if t in request.prompt)
 
     def target(request):
-        topic = request.prompt.split()[-1]
-        taught = f"- If the message is about {topic}s, reply: {TOPICS[topic]}\n" in request.system
-        return TOPICS[topic] if taught else "unknown"
+        topic = next(topic for topic in TOPICS if topic in request.prompt)
+        return TOPICS[topic] if form.format(topic, TOPICS[topic]) in request.system else "unknown"
 
     project.traits = {"small": True, "deterministic": True}
     project.model = optimizer(target=target, reflect=one_line)
-    project.suite(cases=topic_cases(24))
+    project.suite(cases=[case | {"task": frame.format(case["task"])} for case in topic_cases(24)])
     project.run("--skillopt-train")
     assert project.report()["verdict"] == "improved"
     assert {request.purpose for request in project.requests} == {"target", "reflect"}
