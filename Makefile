@@ -1,32 +1,33 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 
 .PHONY: demo test test-all lint bench
 
-demo: .venv/.local
+demo: $(VENV)/.local
 	$(BIN)/pytest --skillopt-train example_suites/helpdesk
 
-test: .venv/.dev
+test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 $(ARGS)
 
-test-all: .venv/.local
+test-all: $(VENV)/.local
 	$(BIN)/pytest -n 2 --slow $(ARGS)
 
-lint: .venv/.local
+lint: $(VENV)/.local
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.local
+bench: $(VENV)/.local
 	$(BIN)/python -m benchmarks $(ARGS)
 
-.venv/.dev: pyproject.toml requirements-dev.txt
+$(VENV)/.dev: pyproject.toml requirements-dev.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "This needs Python 3.11 or newer: make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -r requirements-dev.txt -e .
 	touch $@
 
-.venv/.local: .venv/.dev requirements-local.txt
+$(VENV)/.local: $(VENV)/.dev requirements-local.txt
 	$(BIN)/pip install --quiet -r requirements-local.txt
 	touch $@
