@@ -115,6 +115,7 @@ class TestTheQuestion:
         [("y", True, True), ("", True, False), ("n", False, True)],
         ids=["yes", "enter", "output in a pipe"],
     )
+    @pytest.mark.slow
     def test_at_a_real_terminal(self, project, answer, shown_there, called):
         project.settings(target="cmd:touch called; exit 127")
         project.suite(cases=topic_cases(1), trials=201)

@@ -139,6 +139,7 @@ class TestPrices:
         result = project.run("--skillopt-train", max_cost=5000)
         assert (result.ret, project.requests) == (2, [])
 
+    @pytest.mark.slow
     def test_a_hosted_model_is_priced_from_the_table_and_a_retry_is_no_call(
         self, project, monkeypatch
     ):
@@ -220,6 +221,7 @@ class TestTraining:
         assert re.search(rf"{next(iter(cap))}: scoring the test split", result.stdout.str())
 
     @pytest.mark.parametrize("limit", [70, 100])
+    @pytest.mark.slow
     def test_one_suite_does_not_spend_what_another_kept_back(self, project, limit):
         project.suite("second", topic_cases(24), "Another skill.\n")
         project.run("--skillopt-train", max_calls=limit)

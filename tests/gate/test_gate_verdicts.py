@@ -119,6 +119,7 @@ def test_a_suite_that_passes_nothing_says_that_it_saw_nothing(repo):
     assert "could not have seen a regression" in gate(repo)[1]["summary"]
 
 
+@pytest.mark.slow
 def test_fifty_skills_pay_for_the_one_that_changed(project):
     for number in range(50):
         project.suite(f"skills/s{number}", topic_cases(2), f"{TRAINED}Skill {number}.\n")
