@@ -378,7 +378,8 @@ def test_a_small_optimizer_writes_rules_in_the_tasks_own_frame(project, frame, f
 
     project.traits = {"small": True, "deterministic": True}
     project.model = optimizer(target=target, reflect=one_line)
-    project.suite(cases=[case | {"task": frame.format(case["task"])} for case in topic_cases(24)])
+    cases = topic_cases(24)
+    project.suite(cases=[c | {"task": frame.format(f"{c['id']} {c['task_type']}")} for c in cases])
     project.run("--skillopt-train")
     assert project.report()["verdict"] == "improved"
     assert {request.purpose for request in project.requests} == {"target", "reflect"}
