@@ -1,7 +1,7 @@
 """The same cases as many small suites and as one large suite, in every mode, from start to exit.
 
 The service is simulated, and passes half of the cases. The optimizer proposes nothing. Splits and
-steps differ with a suite's size, and so may the number of calls: the ratio is of time per call.
+steps differ with a suite's size, and so may the number of calls, so time per call is given too.
 """
 
 import os
@@ -55,14 +55,15 @@ def measure(quick: bool = False) -> dict[str, Any]:
 
 def table(result: dict[str, Any]) -> str:
     def row(mode: str, one: Measured, many: Measured) -> list[str]:
-        ratio = (many.seconds / many.calls) / (one.seconds / one.calls)
+        ratio = many.seconds / one.seconds
+        ratios = [f"{ratio:.2f}", f"{ratio * one.calls / many.calls:.2f}"]
         runs = [f"{run.seconds:.1f} s, {run.calls} calls" for run in (one, many)]
-        return [mode, *runs, f"{ratio:.2f}", judged([ratio], "{:g}", at_most=AS_QUICK)]
+        return [mode, *runs, *ratios, judged([ratio], "{:g}", at_most=AS_QUICK)]
 
     suites = result["suites"]
     shapes = [f"One suite of {suites * SMALL}", f"{suites} suites of {SMALL}"]
     return markdown(
-        ["8 workers", *shapes, "Ratio of time per call", "Target"],
+        ["8 workers", *shapes, "Ratio", "Ratio per call", "Target for the ratio"],
         *(row(mode, *runs) for mode, runs in result["modes"].items()),
     )
 

@@ -1,6 +1,7 @@
 """A plain run from start to exit, beside a bare thread pool on the same SDK and Inspect AI.
 
-The service is simulated. The sides take turns, and the quickest run of each counts.
+The service is simulated. We take turns with the pool, and the quickest run counts. A ratio is to
+the pool on the same SDK, unless its row says otherwise.
 """
 
 import re
@@ -83,7 +84,7 @@ def table(result: dict[str, Any]) -> str:
     free = met(not again.calls and not result["imported"])
     setting = f"{cases:,} cases, {LATENCY * 1000:.0f} ms a call, {WORKERS} in flight"
     return markdown(
-        [setting, "Time", "CPU", "Peak memory", "Time over the pool's", "Target"],
+        [setting, "Time", "CPU", "Peak memory", "Ratio of times", "Target"],
         *rows,
         row(f"Inspect AI {INSPECT[0].partition('==')[2]}, `openai` SDK", result["inspect"], pool),
         held(f"{10 * cases:,} cases, over our own {cases:,}", result["large"], ours, 10, 300),
