@@ -91,7 +91,7 @@ class Cluster:
             "distributed.nanny.pre-spawn-environ": {},  # It would be set in this process too.
         }
         self._open.enter_context(dask.config.set(quiet))
-        cluster = self.address or library.LocalCluster(
+        cluster: Any = self.address or library.LocalCluster(
             n_workers=2,
             threads_per_worker=(self._workers + 1) // 2,
             memory_limit=None,

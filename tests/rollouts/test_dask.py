@@ -269,3 +269,10 @@ def test_no_cluster_at_the_address(project, server, monkeypatch):
         result = project.run("--skillopt", executor=f"dask://127.0.0.1:{port}")
     assert result.ret == 1
     result.stdout.fnmatch_lines([f"*cannot use the Dask cluster at 127.0.0.1:{port}*"])
+
+
+def test_without_dask_the_extra_is_named_but_a_handoff_needs_none(project, server, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    project.run("--skillopt", executor="dask").stdout.fnmatch_lines(["*Dask is not installed*"])
+    project.run("--skillopt", "--skillopt-target=handoff", executor="dask")
+    assert len(list(project.path.glob(".skillopt/handoff/*.request.md"))) == 12
