@@ -6,10 +6,11 @@ from pathlib import Path
 
 from pytest_skillopt._audit.objections import objections_to
 from pytest_skillopt._audit.record import Audit, read_audits
-from pytest_skillopt._audit.trained import OUT, TEXT_SUFFIXES, Trained, absolute, near, sha256
+from pytest_skillopt._audit.trained import TEXT_SUFFIXES, Trained, sha256
 from pytest_skillopt._core import limits, live_files
 from pytest_skillopt._core.errors import InputError, Problem, SkilloptError
 from pytest_skillopt._core.files import make_private_folder, read_exact_text
+from pytest_skillopt._core.places import OUT_FOLDER, absolute, near
 from pytest_skillopt._core.redaction import redact
 from pytest_skillopt._suites.skill import skill_file_in
 
@@ -21,7 +22,7 @@ def live_skill(trained: Trained, project: Path, named: Path | None) -> Path:
     if named:
         return skill_file_in(absolute(named)) or absolute(named)
     path, folder = trained.skill_path, trained.folder.resolve()
-    projects = [project.resolve(), *[folder.parent.parent] * (folder.parent.name == OUT)]
+    projects = [project.resolve(), *[folder.parent.parent] * (folder.parent.name == OUT_FOLDER)]
     real = path.resolve()
     if not any(map(real.is_relative_to, projects)):
         cause = f"the run is for {real}, which lies outside this project"

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from pytest_skillopt._audit.record import Finding, Severity
 from pytest_skillopt._audit.subject import Subject
-from pytest_skillopt._audit.trained import absolute
+from pytest_skillopt._core.places import absolute
 from pytest_skillopt._core.text import one_line
 
 _NOT_A_FILE = re.compile(r"[A-Za-z][\w+.-]*:|[/~]|www\.|.*[{<$*…]|.*\.\.\.")

@@ -5,8 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from pytest_skillopt._audit.record import Audit
-from pytest_skillopt._audit.trained import AUDIT_REPORT, Trained, near
+from pytest_skillopt._audit.trained import AUDIT_REPORT, Trained
 from pytest_skillopt._core.errors import InputError
+from pytest_skillopt._core.places import near
 from pytest_skillopt._core.text import one_line
 from pytest_skillopt._reports.folder import read_report
 

@@ -5,9 +5,10 @@ from functools import partial
 
 from pytest_skillopt._audit.record import Rescoring
 from pytest_skillopt._audit.subject import Subject
-from pytest_skillopt._audit.trained import Trained, near
+from pytest_skillopt._audit.trained import Trained
 from pytest_skillopt._bench import draws_of
 from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._core.places import near
 from pytest_skillopt._core.text import listing, one_line
 from pytest_skillopt._gate.comparison import gain_between
 from pytest_skillopt._modes.job import Job

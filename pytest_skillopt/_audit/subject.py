@@ -7,7 +7,6 @@ from pathlib import Path
 from pytest_skillopt._audit.trained import (
     RootdirFor,
     Trained,
-    absolute,
     default_out,
     fix_in_run,
     named_run,
@@ -17,6 +16,7 @@ from pytest_skillopt._audit.trained import (
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import InputError
 from pytest_skillopt._core.files import clean, read_exact_text
+from pytest_skillopt._core.places import absolute
 from pytest_skillopt._modes.extensions import Extensions
 from pytest_skillopt._reports.folder import BEST_SKILL
 from pytest_skillopt._suites import frontmatter

@@ -1,6 +1,5 @@
 """A training's output folder, as audit and adopt read it."""
 
-import os
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,13 +8,13 @@ from pathlib import Path
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.files import File, read_exact_text
+from pytest_skillopt._core.places import OUT_FOLDER, absolute, near
 from pytest_skillopt._core.text import listing
 from pytest_skillopt._reports.folder import BEST_SKILL, TRAINING_REPORT, read_report
 from pytest_skillopt._reports.report import Report, Training
 from pytest_skillopt._suites.skill import skill_file_in
 from pytest_skillopt._suites.suite import slug_of, suite_name
 
-OUT = "skillopt-out"
 AUDIT_REPORT = "audit_report.md"
 TEXT_SUFFIXES = {".md", ".txt"}
 RootdirFor = Callable[[Path], Path]
@@ -69,7 +68,7 @@ def named_run(given: Path) -> Path | None:
     """The output folder that a path names, itself or through one of its files."""
     path = absolute(given)
     if not path.exists():
-        fix = f"name a folder inside {OUT}, or a skill"
+        fix = f"name a folder inside {OUT_FOLDER}, or a skill"
         raise InputError(Problem(given, "there is no such file or folder", fix))
     if path.is_dir():
         return path if (path / TRAINING_REPORT).exists() or not skill_file_in(path) else None
@@ -94,18 +93,8 @@ def run_folder(given: Path, rootdir_for: RootdirFor) -> Path:
 
 
 def default_out(root: Path, suite_folder: Path) -> Path:
-    return root / OUT / slug_of(suite_name(root, suite_folder))
+    return root / OUT_FOLDER / slug_of(suite_name(root, suite_folder))
 
 
 def sha256(text: str) -> str:
     return File(text.encode()).digest
-
-
-def absolute(path: Path) -> Path:
-    """Without `..`, and with its links left as they are."""
-    return Path(os.path.abspath(path))  # noqa: PTH100
-
-
-def near(path: Path) -> str:
-    path = absolute(path)
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from pytest_skillopt._audit.record import LAST_ROUND, Audit, Finding
 from pytest_skillopt._audit.subject import Subject
-from pytest_skillopt._audit.trained import AUDIT_REPORT, near
+from pytest_skillopt._audit.trained import AUDIT_REPORT
+from pytest_skillopt._core.places import near
 from pytest_skillopt._core.redaction import redact
 from pytest_skillopt._core.text import count, fenced, one_line, shown
 from pytest_skillopt._reports.folder import TRAINING_REPORT

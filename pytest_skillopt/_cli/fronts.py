@@ -7,6 +7,7 @@ from typing import Any
 
 from pytest_skillopt._cli import launcher
 from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._core.places import OUT_FOLDER
 
 # Each of these is pytest's `--skillopt-NAME`.
 _VALUES = {
@@ -94,5 +95,5 @@ def _standalone(files: list[Path], skills: list[str]) -> list[str]:
     if not (skill := skills[-1] if skills else skill_file_in(cases.parent)):
         raise InputError(Problem(cases, "there is no SKILL.md beside it", "add --skill FILE"))
     root = rootdir_for(cases)
-    out = root / "skillopt-out" / slug_of(suite_name(root, Path(skill)))
+    out = root / OUT_FOLDER / slug_of(suite_name(root, Path(skill)))
     return ["--skillopt-standalone", f"--skillopt-out={out}", *(str(f.absolute()) for f in files)]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_skillopt._core.places import OUT_FOLDER, STORE_FOLDER
 from pytest_skillopt._core.text import shown
 from pytest_skillopt._session.discovery import suite_files
 from pytest_skillopt._suites.settings_files import SETTINGS_NAME
@@ -22,7 +23,7 @@ def pytest_report_header(config: pytest.Config) -> list[str]:
     """With no configuration file, the rootdir depends on where the command is run."""
     root = config.rootpath
     for folder in () if config.inipath else _up_to_repository(root):
-        if found := [name for name in (SETTINGS_NAME, ".skillopt") if (folder / name).exists()]:
+        if found := [name for name in (SETTINGS_NAME, STORE_FOLDER) if (folder / name).exists()]:
             note = (
                 f"skillopt: this run does not use the {' or '.join(found)} in {folder}, above its "
                 "rootdir. Run it from that folder, or put an empty pytest.ini there."
@@ -53,7 +54,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 
 def _suite_files(top: Path, config: pytest.Config) -> Iterator[Path]:
-    return suite_files(top, config, config.rootpath / "skillopt-out")
+    return suite_files(top, config, config.rootpath / OUT_FOLDER)
 
 
 def _up_to_repository(folder: Path) -> list[Path]:

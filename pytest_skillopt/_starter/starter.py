@@ -15,6 +15,7 @@ from pytest_skillopt._case_files import skill_file_for
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import InputError, PausedError, Problem, did_you_mean
 from pytest_skillopt._core.files import write_atomically
+from pytest_skillopt._core.places import absolute, near
 from pytest_skillopt._core.redaction import redact
 from pytest_skillopt._core.text import count
 from pytest_skillopt._modes.extensions import BUILT_INS, Extensions
@@ -36,7 +37,7 @@ _PLACEHOLDERS = "todo-*"
 
 
 def skill_to_start(given: Path) -> Path:
-    path = Path(os.path.abspath(given))  # noqa: PTH100 (a linked skill's suite lies by the link)
+    path = absolute(given)  # A linked skill's suite lies by the link.
     skill = skill_file_in(path if path.is_dir() else path.parent)
     if skill and path in (skill, skill.parent):
         if skill_file_for(skill.with_name("cases.jsonl")) == skill:
@@ -128,12 +129,12 @@ class Starter:
         text = _as_json_lines(lines)
         self._write_settings(has_placeholders=bool(new and new.source == "template"))
         for kept in self._case_files:
-            self._say(f"kept  {_near(kept)}")
+            self._say(f"kept  {near(kept)}")
         if new and len(lines) < len(new.lines):
             self._say(f"The suite already has {count(len(new.lines) - len(lines), 'such case')}.")
         if new and path:
             _create(path, text)
-            self._say(f"wrote {_near(path)}: {count(len(lines), 'case')}\n")
+            self._say(f"wrote {near(path)}: {count(len(lines), 'case')}\n")
             for note in new.notes:
                 self._say(note)
         self._say(f"\n{self._target_advice()}Next: {self._command('probe')}")
@@ -156,7 +157,7 @@ class Starter:
         if os.path.lexists(path):
             saved = load_settings(self._root, self._folder, []).target
             unsaved = self._target and self._target != (saved and saved.model)
-            self._say(f"kept  {_near(path)}" + ", so --target is not saved" * bool(unsaved))
+            self._say(f"kept  {near(path)}" + ", so --target is not saved" * bool(unsaved))
             return
         # A list here would replace the project's, and bring back what that leaves out.
         inherited = load_settings(self._root, self._folder, []).exclude
@@ -168,7 +169,7 @@ class Starter:
             exclude=f"exclude: {excluded}" if has_placeholders else '# exclude: ["slow-*"]',
         )
         _create(path, text)
-        self._say(f"wrote {_near(path)}")
+        self._say(f"wrote {near(path)}")
 
     def _has_judge(self) -> bool:
         """Whether later runs can judge a rubric. They will not have this command's `--model`."""
@@ -185,18 +186,13 @@ class Starter:
     def _target_advice(self) -> str:
         if (named := load_settings(self._root, self._folder, []).target) and named.model:
             return ""
-        where = _near(self._folder / SETTINGS_NAME)
+        where = near(self._folder / SETTINGS_NAME)
         if found := self._found_target():
             return f"No target is named in {where}, so cases will run on {found.model}.\n"
         return f"No model was found on this machine: set `target` in {where} first.\n"
 
     def _command(self, verb: str) -> str:
-        folder = _near(self._folder)
-        return shlex.join(["skillopt", verb, f"./{folder}" if folder[0] == "-" else folder])
-
-
-def _near(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+        return shlex.join(["skillopt", verb, near(self._folder)])
 
 
 def _as_json_lines(lines: Sequence[CaseLine]) -> str:
