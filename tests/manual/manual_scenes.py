@@ -1,0 +1,111 @@
+"""What each page takes for granted: the reader's files, and a model that suits its examples.
+
+Every model here is simulated, so these show that the commands work, not what a real model learns.
+"""
+
+import json
+import shutil
+
+from manual_pages import ROOT
+
+from pytest_skillopt import Response
+from pytest_skillopt._core.files import File
+from support.project import SEED, TOPICS, rule, topic_cases, topic_model
+from support.sleeping import simulated_reply, write_corrections
+
+TRAINED = SEED + "".join(f"{rule(topic)}\n" for topic in TOPICS)
+KINDS = ("basic", "edge", "control", "unsafe")
+NOTES = "## 2.1\nFixed: refunds go to billing."
+
+
+def skill_in(request):
+    return request.skill.files["SKILL.md"].data.decode() if request.skill else request.system
+
+
+def model(request):
+    if request.purpose == "draft":
+        drafts = [case | {"task_type": KINDS[n % 4]} for n, case in enumerate(topic_cases(24))]
+        return json.dumps({"cases": drafts})
+    if request.purpose == "audit":
+        return json.dumps({"findings": []})
+    if request.purpose != "target":
+        return topic_model(request)
+    if request.prompt.split()[-1] in TOPICS:
+        topic = request.prompt.split()[-1]
+        return TOPICS[topic] if rule(topic) in skill_in(request) else "unknown"
+    if sales := request.files.get("sales.csv"):
+        return Response("Done.", files={"summary.md": File(sales.data)})
+    return NOTES
+
+
+def lines(cases):
+    return "".join(f"{json.dumps(case)}\n" for case in cases)
+
+
+def commit(project):
+    project.git("add", ".")
+    project.git("commit", "-m", "Add the skills")
+
+
+def edited_skill(project, skillopt):
+    """A suite that passes, with a harmless change for the gate to look at."""
+    project.suite(cases=topic_cases(4), skill=TRAINED)
+    commit(project)
+    project.write("triage/SKILL.md", f"{TRAINED}Be brief.\n")
+
+
+def bare_skill(project, skillopt):
+    (project.path / "skillopt.yaml").unlink()
+    project.suite()
+    rows = [f"message {50 + n} about {t},{TOPICS[t]}\n" for n, t in enumerate([*TOPICS] * 2)]
+    project.write("tickets.csv", "".join(["message,queue\n", *rows]))
+    project.write("fixed.md", f"{TRAINED}Be brief.\n")
+    commit(project)
+
+
+def loose_prompt(project, skillopt):
+    project.write("prompts/router.txt", "Name the queue.\n")
+    project.write("data/tickets.jsonl", lines(topic_cases(12)))
+
+
+def finished_training(project, skillopt):
+    cases = [*topic_cases(12), topic_cases(1)[0] | {"task": "a late refund", "id": "refund-late"}]
+    cases[-1]["split"] = "test"
+    project.suite(cases=cases, trials=2, batch_size=2)
+    assert skillopt("train", "triage").ret == 0
+
+
+def nested_training(project, skillopt):
+    project.suite("skills/triage", topic_cases(12))
+    assert skillopt("train", "skills/triage").ret == 0
+
+
+def python_suite(project, skillopt):
+    project.suite("skills/release-notes", topic_cases(8), TRAINED)
+    commit(project)
+    project.write("skills/release-notes/SKILL.md", f"{TRAINED}Be brief.\n")
+
+
+def corrected_sessions(project, skillopt):
+    project.model = lambda asked: simulated_reply(skill_in(asked), asked.prompt, asked.schema)
+    write_corrections(project.path)
+
+
+SCENES = {
+    "README.md": bare_skill,
+    "docs/commands.md": loose_prompt,
+    "docs/python-tests.md": python_suite,
+    "docs/reports.md": finished_training,
+    "docs/shipping.md": bare_skill,
+    "docs/sleep.md": corrected_sessions,
+    "docs/when-not-to-train.md": nested_training,
+}
+
+
+def set_up(page, commands, project, skillopt):
+    """The page's scene, and a copy of each of this repository's suites that it names."""
+    project.git("init")
+    SCENES.get(page, edited_skill)(project, skillopt)
+    for word in {word for words in commands for word in words}:
+        if word.startswith(("example_suites", "agent_plugin")):
+            shutil.copytree(ROOT / word, project.path / word, dirs_exist_ok=True)

@@ -1,0 +1,225 @@
+"""Each fenced block of the manual is run, read by the product, or listed here with the reason."""
+
+import io
+import json
+import os
+import re
+import shlex
+import socket
+import sys
+from pathlib import Path
+
+import manual_scenes
+import pytest
+from manual_pages import PAGES, ROOT, Block, blocks
+
+from pytest_skillopt import Backend, Response
+from pytest_skillopt._backends import registry
+from support.fronts import skillopt as skillopt
+from support.project import topic_cases
+
+NOT_RUN = {
+    "make ": ("CI runs make itself", ".ci/run"),
+    "pipx install ": ("it needs a package index", "tests/commands/test_wheel.py"),
+    "uv tool install ": ("it needs a package index", "tests/commands/test_wheel.py"),
+    "(claude|codex|copilot) plugin ": (
+        "it needs the real agents",
+        "tests/commands/test_agent_plugin.py",
+    ),
+    ".*SCHEDULER": ("it needs several machines", "tests/rollouts/test_dask.py"),
+    "export ANTHROPIC_API_KEY=": ("a Dask worker's key", "tests/rollouts/test_dask.py"),
+}
+"""The start of each command that is left out, the reason, and the nearest thing that is tested."""
+
+MISSES = {"example_suites/csv-summary"}
+"""Suites that only a real agent can pass. They must run to the verdict `failed`."""
+
+AGENTS = ("claude-code", "codex", "copilot")
+CRONTAB = '#!/bin/sh\nif [ "$1" = -l ]; then cat "$0.table"; else cat > "$0.table"; fi\n'
+DATABASE = """
+import types, pytest
+
+@pytest.fixture
+def database():
+    return types.SimpleNamespace(describe=lambda customer: f"Account of {customer}")
+"""
+
+
+class Yes(io.StringIO):
+    def isatty(self):
+        return True
+
+    def readline(self):
+        return "yes\n"
+
+
+@pytest.fixture(autouse=True)
+def _stand_ins(project, monkeypatch, tmp_path):
+    """For every model service and for `crontab`. Nothing can connect anywhere."""
+
+    class StandIn(Backend):
+        paid = False
+
+        def complete(self, request):
+            project.requests.append(request)
+            reply = project.model(request)
+            return Response(reply) if isinstance(reply, str) else reply
+
+    class AgentStandIn(StandIn):
+        agentic = True
+
+    def refuse(*arguments, **_):
+        raise AssertionError(f"an example tried to use the network: {arguments}")
+
+    project.model = manual_scenes.model
+    for service in registry.BUILT_IN.keys() - {"cmd", "handoff"}:
+        monkeypatch.setitem(registry.BUILT_IN, service, (StandIn, AgentStandIn)[service in AGENTS])
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    monkeypatch.setattr(socket.socket, "connect_ex", refuse)
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    (tmp_path / "crontab").write_text(CRONTAB)
+    (tmp_path / "crontab").chmod(0o755)
+    (tmp_path / "crontab.table").touch()
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+
+
+def is_left_out(words):
+    return any(re.match(start, shlex.join(words)) for start in NOT_RUN)
+
+
+def commands_of(page):
+    found = [words for block in blocks("sh", pages=[page]) for words in block.commands()]
+    return [words for words in found if not is_left_out(words)]
+
+
+def is_test(block):
+    return bool(re.search(r"(?m)^def test_", block.text))
+
+
+def is_hook(block):
+    return "def pytest_" in block.text
+
+
+def output(result):
+    return "\n".join([*result.outlines, *result.errlines])
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands_of(page)])
+def test_a_pages_commands_run_in_order(page, project, skillopt, monkeypatch):
+    commands = commands_of(page)
+    manual_scenes.set_up(page, commands, project, skillopt)
+    if page == "docs/python-tests.md":
+        project.write("test_notes.py", blocks("python", pages=[page])[0].text)
+    for program, *arguments in commands:
+        assert program in ("pytest", "skillopt"), f"list {program!r} in NOT_RUN, with the reason"
+        with monkeypatch.context() as patch:
+            if "schedule" in arguments:
+                patch.setattr(sys, "stdin", Yes())
+            result = {"pytest": project.run, "skillopt": skillopt}[program](*arguments)
+        said = f"{shlex.join([program, *arguments])}\n{output(result)}"
+        if missed := MISSES.intersection(arguments):
+            report = project.report(missed.pop().replace("/", "--"))
+            assert (result.ret, report["verdict"]) == (1, "failed"), said
+        else:
+            assert result.ret == 0, said
+    if page in ("README.md", "docs/shipping.md"):
+        assert "refund goes to billing" in (project.path / "triage/SKILL.md").read_text()
+
+
+@pytest.mark.parametrize("block", blocks("python"), ids=str)
+def test_python_runs(block, project, capfd):
+    if is_test(block):
+        for folder in re.findall(r'mark\.skill\("(.+?)"', block.text):
+            cases = topic_cases(2, customer="A1") if "(case," in block.text else ()
+            project.suite(folder, cases, manual_scenes.TRAINED)
+        project.write("conftest.py", DATABASE)
+        project.write("test_example.py", block.text)
+        result = project.run("--skillopt", "--skillopt-target=claude-code")
+        assert (result.ret, list(result.parseoutcomes())) == (0, ["passed"]), output(result)
+        assert project.asked()
+    elif is_hook(block):
+        project.write("conftest.py", block.text)
+        project.suite(cases=topic_cases(12))
+        result = project.run("--skillopt-train")
+        assert result.ret == 0, output(result)
+    else:
+        if "skillopt-out" in block.text:
+            project.suite(cases=topic_cases(2))
+            project.run("--skillopt")
+        capfd.readouterr()
+        exec(compile(block.text, str(block), "exec"), {"__name__": "example"})
+        assert bool(capfd.readouterr().out) == ("print(" in block.text)
+
+
+def complaints(block, project, skillopt):
+    """What the product says against a block of data, when it is put where its page says."""
+    project.suite(cases=topic_cases(2))
+    project.settings(target="claude-code")
+    if block.page == "docs/sleep.md":
+        config = Path.home() / ".skillopt-sleep" / f"config.{block.language}"
+        config.parent.mkdir(mode=0o700)
+        config.write_text(block.text)
+        result = skillopt("sleep", "status")
+        return result.errlines if result.ret == 0 else output(result)
+    if block.language == "yaml":
+        project.write("triage/skillopt.yaml", block.text)
+    else:
+        project.write(f"triage/example.cases.{block.language}", block.text)
+        hooks = filter(is_hook, blocks("python", pages=[block.page]))
+        project.write("conftest.py", "\n".join(hook.text for hook in hooks))
+    result = project.run("--skillopt", "--skillopt-dry-run")
+    return output(result) if result.ret or "cannot run" in output(result) else None
+
+
+def is_a_request(block):
+    return block.text.startswith('{"purpose"')
+
+
+DATA = blocks("json", "jsonl", "yaml")
+
+
+@pytest.mark.parametrize("block", [block for block in DATA if not is_a_request(block)], ids=str)
+def test_the_product_reads_each_file(block, project, skillopt):
+    assert not complaints(block, project, skillopt)
+
+
+@pytest.mark.parametrize(
+    ("page", "language", "text"),
+    [
+        ("docs/budgets.md", "yaml", "max_cals: 5\n"),
+        ("docs/cases.md", "jsonl", '{"task": "Hi", "grader": {"type": "exakt", "expect": "a"}}\n'),
+        ("docs/cases.md", "json", '{"evals": [{"prompt": "No check at all"}]}\n'),
+        ("docs/sleep.md", "json", '{"recal_k": 6}\n'),
+    ],
+)
+def test_a_wrong_file_is_noticed(page, language, text, project, skillopt):
+    assert complaints(Block(page, 1, language, text), project, skillopt)
+
+
+def test_a_command_is_sent_the_request_that_is_shown(project):
+    [shown] = [json.loads(block.text) for block in DATA if is_a_request(block)]
+    case = {"task": shown["prompt"], "grader": {"type": "exact", "expect": "a"}}
+    project.suite(cases=[case], skill=shown["system"])
+    project.run("--skillopt", "--skillopt-target=cmd:tee sent.json")
+    assert json.loads((project.path / "sent.json").read_bytes()) == shown
+
+
+def test_no_block_escapes():
+    known = ("sh", "python", "json", "jsonl", "yaml", "text")
+    assert [str(block) for block in blocks() if block.language not in known] == []
+    command = re.compile(r"(?m)^(\$ )?(pytest|skillopt|skillopt-sleep) [-a-z]")
+    assert [str(block) for block in blocks("text") if command.search(block.text)] == []
+
+
+@pytest.mark.parametrize("start", NOT_RUN)
+def test_what_is_left_out_is_in_the_manual_and_is_covered(start):
+    commands = [shlex.join(words) for block in blocks("sh") for words in block.commands()]
+    assert any(re.match(start, command) for command in commands)
+    assert (ROOT / NOT_RUN[start][1]).exists()
+
+
+def test_each_make_target_exists():
+    commands = [words for block in blocks("sh") for words in block.commands()]
+    named = {words[1] for words in commands if words[0] == "make"}
+    assert named <= set(re.findall(r"(?m)^([\w-]+):", (ROOT / "Makefile").read_text()))
