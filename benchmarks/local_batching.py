@@ -74,10 +74,10 @@ CASES = [
 TASKS = [f"Message: {message}\nCrew:" for message, _ in CASES]
 
 
-def _ours(name):
+def _ours(name, tokens):
     backend = Local(ModelSpec(model=f"local:{name}"), root=Path.cwd(), timeout=3600)
 
-    def ask(task, system=SKILL, limit=Local.default_max_tokens):
+    def ask(task, system=SKILL, limit=tokens):
         request = Request(purpose="target", system=system, prompt=task, max_tokens=limit)
         return backend.complete(request).text
 
@@ -90,19 +90,19 @@ def _ours(name):
         backend.close()
 
 
-def _one_by_one(name, device, dtype):
+def _one_by_one(name, tokens, device, dtype):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(name)
     network = AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(device)
 
-    def ask(task, system=SKILL, limit=Local.default_max_tokens):
+    def ask(task, system=SKILL, limit=tokens):
         messages = [{"role": "system", "content": system}, {"role": "user", "content": task}]
         inputs = tokenizer.apply_chat_template(
             messages, add_generation_prompt=True, return_tensors="pt"
         ).to(device)
-        tokens = network.generate(**inputs, max_new_tokens=limit, do_sample=False)
-        return tokenizer.decode(tokens[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+        reply = network.generate(**inputs, max_new_tokens=limit, do_sample=False)
+        return tokenizer.decode(reply[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
 
     ask("Hello.", system="", limit=2)
     start = time.perf_counter()
@@ -116,10 +116,10 @@ def _grades(replies):
 def measure(quick: bool = False) -> dict:
     from pytest_skillopt._backends.local.loading import hardware
 
-    name = QUICK_MODEL if quick else DEFAULT_MODEL
+    name, tokens = (QUICK_MODEL, 2) if quick else (DEFAULT_MODEL, Local.default_max_tokens)
     device, dtype = hardware()
-    plain, plain_seconds = _one_by_one(name, device, dtype)
-    ours, seconds = _ours(name)
+    plain, plain_seconds = _one_by_one(name, tokens, device, dtype)
+    ours, seconds = _ours(name, tokens)
     return {
         "model": name,
         "device": device,

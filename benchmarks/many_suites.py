@@ -1,7 +1,7 @@
 """The same cases as many small suites and as one large suite, in every mode, from start to exit.
 
-The service is simulated, and passes half of the cases. The optimizer proposes nothing. Splits and
-steps differ with a suite's size, and so may the number of calls, so time per call is given too.
+The service is simulated, and passes half of the cases. The optimizer proposes nothing. Each suite
+trains with its own optimizer calls, so their number differs, and time per call is given too.
 """
 
 import os
@@ -15,11 +15,13 @@ from benchmarks.simulation.tables import judged, markdown
 
 SMALL = 4
 AS_QUICK = 1.1
+SPLIT = "--skillopt-set=split=2:1:1"
+"""By default a large suite keeps most of its cases for the test split, which a probe never runs."""
 MODES = {
     "test": ["--skillopt", "--skillopt-set=min_score=0.5"],
-    "probe": ["--skillopt-probe"],
+    "probe": ["--skillopt-probe", SPLIT],
     "gate": ["--skillopt-gate", "--skillopt-base=HEAD"],
-    "train": ["--skillopt-train"],
+    "train": ["--skillopt-train", SPLIT],
 }
 
 
