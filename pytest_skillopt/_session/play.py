@@ -24,13 +24,14 @@ from pytest_skillopt._rollouts.model import Call
 from pytest_skillopt._rollouts.runner import Runner, transcript_of
 from pytest_skillopt._session.pytest_private import Failed
 from skillopt_graders import Grade
+from skillopt_graders._parse import SpecError
 
 T = TypeVar("T")
 
 PLAY = pytest.StashKey["Play"]()
 _MOST_PASSES = 25
 _MISSES = (AssertionError, pytest.fail.Exception)
-_UNREADABLE_REPLY = (ValueError, LookupError, FileNotFoundError, SyntaxError)
+_UNREADABLE_REPLY = (ValueError, LookupError, SyntaxError)
 _REPLY_OF_ANOTHER_SHAPE = re.compile(
     r"""
       '(NoneType|bool|int|float|str|list|dict)'\ object
@@ -130,7 +131,7 @@ class Play:
                 return CaseError(f"a fixture of {name} failed in {phase}: {why}")
             if not self._exchanges:
                 return CaseError(f"{name} failed before it called the agent: {why}")
-            if not _is_a_miss(raised):
+            if not _is_a_miss(raised, self.scratch):
                 fix = "mend the test, or if the reply is to blame, use assert or pytest.fail()"
                 return CaseError(f"{name} raised what is no failed check: {why}\n    fix: {fix}")
         if not self._exchanges:
@@ -154,8 +155,12 @@ class Play:
         return shown(text, _FEEDBACK)
 
 
-def _is_a_miss(raised: BaseException) -> bool:
+def _is_a_miss(raised: BaseException, scratch: list[Path]) -> bool:
     """A failed check, or what ordinary code raises on reading a reply that is not as it expects."""
+    if isinstance(raised, SpecError):
+        return False
+    if isinstance(raised, FileNotFoundError):
+        return any(map(Path(str(raised.filename)).is_relative_to, scratch))
     if isinstance(raised, TypeError | AttributeError):
         return _REPLY_OF_ANOTHER_SHAPE.match(str(raised)) is not None
     timed_out = isinstance(raised, pytest.fail.Exception) and "pytest-timeout" in str(raised)
