@@ -11,6 +11,7 @@ import os
 import threading
 import time
 from abc import abstractmethod
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     import httpx2
 
 CONNECT_SECONDS = 10
+CONNECT_TRIES = 10
 QUOTED_CHARACTERS = 600
 OUR_FIELDS = {"model", "messages", "system", "stream", "n", "max_tokens", "max_completion_tokens"}
 
@@ -156,10 +158,17 @@ class Hosted(Backend):
 
                 self._check_key()
                 timeout = httpx2.Timeout(self.timeout, connect=min(self.timeout, CONNECT_SECONDS))
-                self._connection = self._connect(self._key, timeout=timeout, max_retries=0)
+                self._connection = self._connect_beside_tests(timeout=timeout, max_retries=0)
                 # Collecting an SDK's thousands of classes at exit takes a third of a second.
                 atexit.register(gc.freeze)
             return self._connection
+
+    def _connect_beside_tests(self, **options: Any) -> tuple[ModuleType, Any]:
+        """An SDK walks the environment for proxies, and fails if pytest removes a variable then."""
+        for _ in range(CONNECT_TRIES - 1):
+            with suppress(KeyError):
+                return self._connect(self._key, **options)
+        return self._connect(self._key, **options)
 
     def _check_key(self) -> None:
         name, key = self._key_variable, self._key
