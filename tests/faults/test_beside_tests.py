@@ -1,5 +1,6 @@
 """Calls run on other threads while pytest sets and removes PYTEST_CURRENT_TEST."""
 
+import gc
 import os
 
 import pytest
@@ -10,6 +11,7 @@ from pytest_skillopt._suites.model_spec import ModelSpec
 from support.chat_server import ChatServer
 
 
+@pytest.mark.filterwarnings("ignore:Exception ignored in.*SyncHttpxClientWrapper")
 @pytest.mark.parametrize("model", ["anthropic:simulated", "openai:simulated"])
 def test_a_variable_that_goes_while_an_sdk_connects_fails_no_call(model, monkeypatch, tmp_path):
     walk = type(os.environ).__iter__
@@ -30,3 +32,4 @@ def test_a_variable_that_goes_while_an_sdk_connects_fails_no_call(model, monkeyp
         assert backend.complete(Request(purpose="target", system="", prompt="hi")).text == "hello"
         assert "GOING" not in os.environ
         backend.close()
+    gc.collect()  # The SDK's half-made client complains as it goes.
