@@ -9,7 +9,7 @@ from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import InputError
 from pytest_skillopt._core.text import estimate_tokens, one_line
 from pytest_skillopt._suites import frontmatter
-from pytest_skillopt._suites.settings_files import parse_yaml
+from pytest_skillopt._suites.strict_yaml import parse_yaml
 
 _LONGEST = {"name": 64, "description": 1024, "compatibility": 500}
 _MOST_LINES = 500

@@ -26,7 +26,7 @@ from pytest_skillopt._core.text import one_line
 from pytest_skillopt._suites.case import Split
 from pytest_skillopt._suites.model_spec import ModelSpec
 from pytest_skillopt._suites.readers.strict_json import DECODER, TOO_DEEP, explain, find_flaw
-from pytest_skillopt._suites.settings_files import parse_yaml
+from pytest_skillopt._suites.strict_yaml import parse_yaml
 
 FOLDER = ".skillopt-sleep"
 MANAGED_SKILL = "skillopt-sleep-learned"

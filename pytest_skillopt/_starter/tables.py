@@ -12,7 +12,7 @@ from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import InputError, Problem, did_you_mean
 from pytest_skillopt._core.files import read_text
 from pytest_skillopt._core.text import count, one_line
-from pytest_skillopt._suites.readers.document import MOST_CASES, read_document
+from pytest_skillopt._suites.readers.document import read_document
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50
@@ -33,9 +33,9 @@ def read_rows(path: Path, input: str, label: str) -> list[Row]:
         raise InputError(Problem(path, "this is not a text file", "export it as CSV in UTF-8"))
     read = _json_rows if path.suffix.lower() in (".jsonl", ".ndjson", ".json") else _csv_rows
     filled = (row for row in read(path, (input, label)) if row.input or row.label)
-    rows = list(islice(filled, MOST_CASES + 1))
-    if len(rows) > MOST_CASES:
-        cause = f"the file has more than the limit of {MOST_CASES:,} rows"
+    rows = list(islice(filled, limits.FILE_CASES + 1))
+    if len(rows) > limits.FILE_CASES:
+        cause = f"the file has more than the limit of {limits.FILE_CASES:,} rows"
         raise InputError(Problem(path, cause, "keep a few hundred", rows[-1].line))
     return rows
 

@@ -2,9 +2,11 @@
 
 import json
 import re
+from contextlib import suppress
 
 import yaml
 
+from pytest_skillopt._core import limits
 from pytest_skillopt._core.files import BOM, clean
 
 _END = r"(?:\r\n|\n|\r)"
@@ -30,12 +32,12 @@ def field(text: str, key: str) -> str | None:
     if (span := field_span(text, key)) is None:
         return None
     raw = clean(text[slice(*span)]).partition(":")[2].strip()
-    if not raw.startswith(("'", '"', "|", ">")):
-        return " ".join(raw.split())
-    try:
-        return str(yaml.load(f"key: {raw}", yaml.BaseLoader)["key"]).strip()
-    except yaml.YAMLError:
-        return " ".join(raw.split())
+    if raw.startswith(("'", '"', "|", ">")) and len(raw) <= limits.SETTINGS_BYTES:
+        with suppress(yaml.YAMLError, ValueError, OverflowError):  # An escape may be no character.
+            return str(yaml.load(f"key: {raw}", yaml.BaseLoader)["key"]).strip().encode().decode()
+    plain = " ".join(raw.split())
+    # In a description, what follows a `#` is more often prose than a remark.
+    return plain if key == "description" else f" {plain}".partition(" #")[0].strip()
 
 
 def with_field(text: str, key: str, value: str) -> str:

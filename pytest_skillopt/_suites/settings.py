@@ -157,6 +157,8 @@ class Settings(BaseModel):
     @field_validator("exclude", mode="before", json_schema_input_type=str | list[str | int])
     @classmethod
     def _list_of_one(cls, value: object) -> object:
+        if isinstance(value, str) and "," in value:
+            raise ValueError("should be a list: [a, b], or ['a,b'] for one id that holds a comma")
         return [value] if isinstance(value, str | int) else value
 
     @field_validator("split")

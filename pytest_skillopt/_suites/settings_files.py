@@ -1,12 +1,11 @@
 """Settings from files and flags, each value remembered with where it came from."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
@@ -16,8 +15,13 @@ from pytest_skillopt._core.files import read_text
 from pytest_skillopt._core.text import one_line
 from pytest_skillopt._suites.model_spec import ModelSpec, Price
 from pytest_skillopt._suites.settings import ROLES, Settings
+from pytest_skillopt._suites.strict_yaml import parse_yaml
 
 SETTINGS_NAME = "skillopt.yaml"
+
+_MOST_PROBLEMS = 50
+_AS_TEXT = (("revision",), ("exclude",))
+"""Read as a number, `1.10` would be the same as `1.1`."""
 
 _SKILLOPT_NAMES = {
     "learning_rate": "max_edits",
@@ -37,39 +41,26 @@ class Layer:
     lines: dict[tuple[str, ...], int] = field(default_factory=dict)
 
 
-class _Loader(yaml.SafeLoader):
-    """YAML, except that `2:1:7` and dates stay text."""
-
-    def construct_number(self, node: yaml.ScalarNode) -> object:
-        if ":" in node.value:
-            return node.value
-        return yaml.SafeLoader.yaml_constructors[node.tag](self, node)
-
-    def construct_date(self, node: yaml.ScalarNode) -> object:
-        return node.value
-
-
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_number)
-_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_date)
-
-
 def file_layer(path: Path) -> Layer:
     if not path.exists():
-        if path.with_suffix(".yml").exists():
-            cause = "settings are not read from a .yml file"
-            raise InputError(Problem(path.with_suffix(".yml"), cause, f"rename it {path.name}"))
+        for misnamed in filter(Path.exists, map(path.with_suffix, (".yml", ".yaml.txt"))):
+            cause = "settings are not read under this name"
+            raise InputError(Problem(misnamed, cause, f"rename it {path.name}"))
         return Layer(path, {})
     text = read_text(path, limits.SETTINGS_BYTES)
-    values, lines = parse_yaml(text, path)
+    written = [*text.splitlines(), ""]
+    for number, line in enumerate(written, 1):
+        if re.match(r" *(-|\w+:)?\xa0", line):
+            cause = "YAML does not take a no-break space (U+00A0) for a space"
+            raise InputError(Problem(path, cause, "type an ordinary space", number))
+    values, lines = parse_yaml(text, path, _AS_TEXT)
     if not isinstance(values, dict | None):
         fix = "write one setting a line, with a space after the colon: `epochs: 2`"
         raise InputError(Problem(path, "this is not a mapping of settings", fix, 1))
-    written = [*text.splitlines(), ""]
-    for key, value in (values or {}).items():
-        line = lines.get((key,))
-        if value is None and line and not re.search(r":\s*(null|~)", written[line - 1]):
-            raise InputError(Problem(path, f"{key} has no value", "give one, or remove it", line))
+    for keys in _unset(values or {}):
+        if keys in lines and not re.search(r"(?i):\s*(null|~)", written[lines[keys] - 1]):
+            cause = f"{one_line('.'.join(keys))} has no value"
+            raise InputError(Problem(path, cause, "give one, or remove it", lines[keys]))
     return Layer(path, values or {}, lines)
 
 
@@ -78,10 +69,10 @@ def flag_layer(assignment: str, flag: str = "--skillopt-set") -> Layer:
     key, equals, text = assignment.partition("=")
     if not equals:
         raise InputError(Problem(flag, f"{assignment!r} has no value", "write KEY=VALUE"))
-    path = key.strip().split(".")
+    path = key.strip().split(".", limits.NESTING)
     value: Any = text
     if text.startswith(("[", "{", '"', "'")) or text == "null" or "extra_body" in path:
-        value, _ = parse_yaml(text, flag)
+        value, _ = parse_yaml(text, flag, [()] if tuple(path) in _AS_TEXT else [])
     for name in reversed(path):
         value = {name: value}
     return Layer(flag, value)
@@ -93,55 +84,16 @@ def resolve_settings(layers: Sequence[Layer]) -> Settings:
     try:
         return Settings.model_validate(_merge(layers))
     except ValidationError as error:
-        raise InputError(*(_problem(detail, layers) for detail in error.errors())) from None
+        details = error.errors()[:_MOST_PROBLEMS]
+        raise InputError(*(_problem(detail, layers) for detail in details)) from None
 
 
-def parse_yaml(text: str, origin: Path | str) -> tuple[Any, dict[tuple[str, ...], int]]:
-    """A YAML document's value, and the line of each key."""
-    try:
-        _refuse_deep_nesting(text, origin)
-        loader = _Loader(text)
-        if (node := loader.get_single_node()) is None:
-            return None, {}
-        lines = _key_lines(node, origin)
-        return loader.construct_document(node), lines
-    except (yaml.YAMLError, ValueError, LookupError) as error:
-        mark = getattr(error, "problem_mark", None)
-        cause = f"this is not valid YAML: {one_line(str(getattr(error, 'problem', error)))}"
-        fix = "indent with spaces, and put 'single quotes' round a value that holds `: ` or `\\`"
-        raise InputError(Problem(origin, cause, fix, mark and mark.line + 1)) from None
-
-
-def _refuse_deep_nesting(text: str, origin: Path | str) -> None:
-    depth = 0
-    for event in yaml.parse(text, _Loader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > limits.NESTING:
-            raise InputError(Problem(origin, f"it nests over {limits.NESTING} deep", "flatten it"))
-
-
-def _key_lines(root: yaml.Node, origin: Path | str) -> dict[tuple[str, ...], int]:
-    """Walk the document with its aliases expanded, which is also what bounds them."""
-    lines: dict[tuple[str, ...], int] = {}
-    nodes: list[tuple[tuple[str, ...], yaml.Node]] = [((), root)]
-    for path, node in nodes:
-        if len(nodes) > limits.SETTINGS_VALUES or len(path) > limits.NESTING:
-            cause = f"with its aliases expanded, it holds over {limits.SETTINGS_VALUES:,} values"
-            raise InputError(Problem(origin, cause, "remove the aliases"))
-        if isinstance(node, yaml.SequenceNode):
-            nodes.extend(((*path, str(index)), item) for index, item in enumerate(node.value))
-        elif isinstance(node, yaml.MappingNode):
-            for key, value in node.value:
-                line = key.start_mark.line + 1
-                if not isinstance(key, yaml.ScalarNode):
-                    raise InputError(Problem(origin, "a key is not a name", "use a name", line))
-                if (here := (*path, key.value)) in lines:
-                    cause = f"{key.value!r} is already set on line {lines[here]}"
-                    raise InputError(Problem(origin, cause, "keep one of the two", line))
-                lines[here] = line
-                nodes.append((here, value))
-    return lines
+def _unset(values: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+    for key, value in values.items():
+        if value is None:
+            yield (key,)
+        elif isinstance(value, dict):
+            yield from ((key, option) for option in value if value[option] is None)
 
 
 def _in_our_words(layer: Layer) -> Layer:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
@@ -16,7 +17,7 @@ from pytest_skillopt._suites import frontmatter
 SKILL_NAMES = ("SKILL.md", "skill.md")
 
 _NEVER_PART = (
-    *(".*", "__pycache__", "*.pyc", "node_modules", "venv"),
+    *(".*", "__pycache__", "*.pyc", "node_modules", "venv", "Thumbs.db", "desktop.ini"),
     *("evals", "tests", "test_*.py", "*_test.py", "conftest.py", "pytest.ini", "skillopt.yaml"),
     *("skillopt-out", "best_skill.md", "skill.diff", "audit_report.md"),
 )
@@ -54,6 +55,11 @@ def read_skill(path: Path, default_name: str) -> Skill:
     return Skill(frontmatter.field(text, "name") or default_name, text)
 
 
+def without_backup_ending(name: str) -> str:
+    """An editor's copy of a case file holds the answers too, and its copy of a skill is stale."""
+    return re.sub(r"(~|\.bak|\.orig)$", "", name)
+
+
 def skill_file_in(folder: Path) -> Path | None:
     names = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
     return next((folder / name for name in SKILL_NAMES if name in names), None)
@@ -64,15 +70,14 @@ def part_of_skill(folder: Path, root: Path) -> Callable[[Path], bool]:
     inside = (root.resolve(), folder.resolve())
 
     def belongs(path: Path) -> bool:
-        if any(fnmatch(path.name, pattern) for pattern in _NEVER_PART):
+        name = without_backup_ending(path.name)
+        if any(fnmatch(name, pattern) for pattern in _NEVER_PART):
             return False
         if path.is_symlink() and not any(map(path.resolve().is_relative_to, inside)):
             return False
         if path.is_dir():
             is_output = (path / "report.json").exists() and (path / "report.md").exists()
             return not is_output and skill_file_in(path) is None
-        return path.parent != folder or not (
-            path.name in SKILL_NAMES or is_case_file_name(path.name)
-        )
+        return path.parent != folder or not (name in SKILL_NAMES or is_case_file_name(name))
 
     return belongs

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
@@ -176,6 +177,6 @@ def _with_unique_id(case: Case, earlier: Mapping[str, Case]) -> Case:
 
 
 def _matches(pattern: str, case: Case) -> bool:
-    wanted = ".*".join(map(re.escape, pattern.split("*", 4)))
+    wanted = re.sub(r"[\[?]", r"[\g<0>]", pattern)  # Ids of Python tests hold brackets.
     names = (case.id, case.id.rpartition("::")[2], case.line_id or case.id)
-    return any(re.fullmatch(wanted, name) for name in names)
+    return any(fnmatchcase(name, wanted) for name in names)

@@ -34,7 +34,8 @@ def _first(value: object) -> str:
 
 
 def _as_budget(value: object) -> int | None:
-    return int(str(value)) if re.fullmatch(r"[0-9]{1,6}", str(value)) else None
+    whole = re.fullmatch(r"([0-9]{1,6})(\.0)?", str(value))
+    return int(whole[1]) if whole else None
 
 
 class _ProposedEdit(BaseModel):

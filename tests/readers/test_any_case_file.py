@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_skillopt._core.errors import InputError
+from pytest_skillopt._suites.readers.strict_json import holds_more_than
 
 RULE = {"kind": "rule", "checks": [{"op": "regex", "arg": "a"}, {"op": "max_chars", "arg": 9}]}
 CHECKS = [
@@ -78,3 +79,31 @@ def test_any_damage_to_the_text(project, sample, indent, name, patch, data):
     start = data.draw(st.integers(0, len(text)))
     check(project, text[:start] + patch + text[start + data.draw(st.integers(0, 3)) :], name)
     check(project, text[:start], name)
+
+
+@given(st.lists(st.text('[{,:"\\\n a'), min_size=1))
+def test_what_strings_hold_does_not_count_as_values(texts):
+    data = json.dumps(texts, indent=1).encode()
+    assert holds_more_than(data, len(texts) - 1)
+    assert not holds_more_than(data, len(texts))
+
+
+RULE_PIECES = [
+    "contains ",
+    "does not contain ",
+    "matches regex ",
+    "has at least ",
+    " lines",
+    " or ",
+]
+
+
+@given(st.lists(st.sampled_from([*RULE_PIECES, *"'\"/\\(a9 "]), max_size=8).map("".join))
+def test_any_sentence_as_a_check(project, sentence):
+    check(project, [{"prompt": "p", "assertions": [sentence]}], "evals.json")
+
+
+@given(st.text(r"a1\[]^$-(){},?*+<>=!:|ckux", max_size=10))
+def test_any_javascript_pattern(project, pattern):
+    judge = {"kind": "rule", "checks": [{"op": "regex", "arg": pattern}]}
+    check(project, {"task_id": "a", "task": "t", "judge": judge}, "benchmark.jsonl")

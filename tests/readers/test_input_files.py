@@ -18,6 +18,7 @@ def test_files_and_folders_keep_their_paths(project):
 
 def test_a_folder_never_brings_the_answers_or_the_seed_skill(project):
     withheld = ["skillopt.yaml", "evals/evals.json", "held-out.jsonl", "tasks.json", ".git/HEAD"]
+    withheld += ["cases.jsonl~", "evals/evals.json.bak"]
     kept = ["data.csv", "todo/tasks.json", "evals/fixture/SKILL.md"]
     for name in withheld + kept:
         project.write(name)

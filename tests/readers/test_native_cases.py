@@ -4,7 +4,7 @@ import jsonschema
 import pytest
 
 from pytest_skillopt._core import limits
-from pytest_skillopt._suites.readers import case_json_schema, document
+from pytest_skillopt._suites.readers import case_json_schema
 
 GRADER = {"type": "exact", "expect": "yes"}
 CASES = [{"task": "café\u2028😀", "grader": GRADER}, {"task": "two", "grader": GRADER}]
@@ -91,6 +91,8 @@ BAD_LINES = [
     (line(grader={"type": "exakt"}), "did you mean 'exact'"),
     (line(grader={**GRADER, "ignorecase": True}), "did you mean 'ignore_case'"),
     (line(grader={"type": "regex_all", "patterns": "("}), "not a valid pattern"),
+    (line(Split="test"), "rename it to 'split'"),
+    (line(**{"task type": "a"}), "rename it to 'task_type'"),
     (line(id="first"), "line 1 has it too"),
 ]
 
@@ -130,9 +132,23 @@ def test_another_tools_file_gets_a_few_messages(project):
 def test_limits(project, monkeypatch):
     (problem,) = project.problems(line() + line(task="é" * (limits.LINE_BYTES // 2)))
     assert (problem.line, "longer than the limit" in problem.cause) == (2, True)
-    monkeypatch.setattr(document, "MOST_CASES", 3)
+    monkeypatch.setattr(limits, "FILE_CASES", 3)
     assert len(project.read(line() * 3)) == 3
-    assert "limit of 3 cases" in project.problems(line() * 4)[0].cause
+    for many in (line() * 4, line() * 9, CASES * 2, {"data": CASES * 2}):
+        assert "limit of 3 cases" in project.problems(many)[0].cause
+
+
+def test_lines_and_values_are_counted_before_anything_is_decoded(project):
+    (problem,) = project.problems("not JSON" + "\n" * (limits.FILE_LINES + 1))
+    assert "1,000,000 lines" in problem.cause
+    (problem,) = project.problems("not JSON" + "," * (limits.FILE_VALUES + 1))
+    assert "1,000,000 JSON keys and values" in problem.cause
+    assert project.read(line(task='\\"' + "," * (limits.FILE_VALUES + 1)))
+
+
+def test_reading_stops_at_nesting_past_the_limit(project):
+    text = with_raw('"x": ' + "[" * 51 + "]" * 51) + "\n" + line(task="")
+    assert [problem.line for problem in project.problems(text)] == [1]
 
 
 @pytest.mark.parametrize(

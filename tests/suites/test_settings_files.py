@@ -30,6 +30,21 @@ def test_a_file_as_windows_saves_it(tmp_path):
     assert (settings.split, settings.revision, settings.exclude) == ("2:1:7", "2026-01-02", ["7"])
 
 
+def test_numbers_and_text_are_read_as_written(tmp_path):
+    text = "revision: 1.10\nexclude: [007, 1.10, no]\nseed: 010\ntarget: {extra_body: {p: 1e-3}}"
+    settings = read(tmp_path, text)
+    assert (settings.revision, settings.exclude) == ("1.10", ["007", "1.10", "no"])
+    assert (settings.seed, settings.target.extra_body) == (10, {"p": 0.001})
+    assert read(tmp_path, "", "exclude=[1.10]").exclude == ["1.10"]
+
+
+@pytest.mark.parametrize("name", ["skillopt.yml", "skillopt.yaml.txt"])
+def test_a_misnamed_file_is_not_passed_over(tmp_path, name):
+    (tmp_path / name).write_text("max_cost: 1")
+    with pytest.raises(InputError, match=r"rename it skillopt\.yaml"):
+        file_layer(tmp_path / "skillopt.yaml")
+
+
 def test_what_is_written_wins_over_a_preset(tmp_path):
     settings = read(tmp_path, "epochs: 3", "preset=paper")
     assert (settings.epochs, settings.batch_size, settings.gate) == (3, 40, "strict")
@@ -61,7 +76,14 @@ def test_a_roles_options_do_not_follow_it_to_another_service(tmp_path):
         ("epochs:2", "space after the colon"),
         ("epochs: 2".encode("utf-16"), "UTF-16"),
         ("# é\nseed: 1".encode("cp1252"), "yaml:1: byte 0xE9 is not UTF-8"),
-        ("seed: !!python/object/apply:os.getpid []", "not valid YAML"),
+        ("seed: !!python/object/apply:os.getpid []", "tags are not read"),
+        ("target: {extra_body: {a: !!binary aGk=}}", "tags are not read"),
+        (r'revision: "\UFFFFFFFF"', "not valid YAML"),
+        (r'revision: "\ud800"', "not valid YAML"),
+        ("seed: 1\nepochs:\u00a02", "yaml:2: .*no-break space"),
+        ("target:\n  model: x\n  base_url:", "yaml:3: target.base_url has no value"),
+        ("exclude: a, b", "should be a list"),
+        ("exclude: [" + "a," * 3000 + "]", "over 2,000 values"),
         (LAUGHS, "aliases"),
         ("a: &a [*a]", "aliases"),
         ("[" * 5000, "nests over"),

@@ -19,6 +19,7 @@ def test_an_agent_gets_the_skills_files_and_nothing_of_its_cases(project, tmp_pa
     folder = project.suite(cases=cases, skill=f"{SEED}Run scripts/run.sh.", trials=1)
     own = ["scripts/run.sh", "references/a.md"]
     others = ["check.sh", "expected/a.txt", "input.csv", "evals/x.txt", "test_x.py", ".env"]
+    others += ["cases.jsonl.bak", "SKILL.md~", "Thumbs.db"]
     for name in (*own, *others, "scripts/__pycache__/a.pyc", "nested/SKILL.md"):
         project.write(f"triage/{name}", "")
     (tmp_path / "private").write_text("not the skill's")
@@ -53,12 +54,26 @@ def test_a_folder_past_the_limit_is_refused_for_an_agent_and_no_matter_to_a_chat
         ("\ufeff---\r\ndescription: >-\r\n  Two\r\n\r\n  lines\r\n---", "Two\nlines"),
         ("---\ndescription: 'It''s'\n---\n", "It's"),
         ('---\ndescription: "Half" quoted\n---\n', '"Half" quoted'),
+        ('---\ndescription: "\\UFFFFFFFF"\n---\n', '"\\UFFFFFFFF"'),
+        ('---\ndescription: "\\ud800"\n---\n', '"\\ud800"'),
+        ("---\ndescription: For #tags\n---\n", "For #tags"),
         ("---\nmeta:\n  description: inner\n---\n", None),
         ("# No frontmatter\ndescription: no\n", None),
     ],
 )
 def test_frontmatter_need_not_be_valid_yaml(text, description):
     assert frontmatter.field(text, "description") == description
+
+
+def test_a_remark_is_no_part_of_the_name():
+    assert frontmatter.field("---\nname: triage  # was: mail\n---\n", "name") == "triage"
+
+
+def test_a_skill_in_other_capitals_is_named(project):
+    folder = project.suite(cases=topic_cases(1))
+    (folder / "SKILL.md").rename(folder / "Skill.md")
+    project.run("--skillopt", "triage/cases.jsonl").stdout.fnmatch_lines(["*there is no SKILL.md*"])
+    assert project.requests == []
 
 
 @given(st.text(), st.text("ab \"'\\:#é-", min_size=1).map(str.strip))

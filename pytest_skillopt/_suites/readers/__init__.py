@@ -10,7 +10,7 @@ from pytest_skillopt._suites.readers.document import Document, read_document
 from pytest_skillopt._suites.readers.evals import CHECK_KEYS, EvalsReader, looks_like_a_check
 from pytest_skillopt._suites.readers.gbrain import GbrainReader
 from pytest_skillopt._suites.readers.native import NativeReader
-from pytest_skillopt._suites.readers.record import BadCaseError, ReadContext, shown
+from pytest_skillopt._suites.readers.record import BadCaseError, ReadContext, brief
 from pytest_skillopt._suites.readers.schema import case_json_schema
 from pytest_skillopt._suites.readers.sleep_tasks import SleepTasksReader, case_from_task
 from pytest_skillopt._suites.readers.triggers import TriggerReader
@@ -43,7 +43,7 @@ def read_cases(path: Path, context: ReadContext) -> list[Case]:
                 document.complain(line, cause, fix)
             name = str(keys.get("id") or keys.get("task_id") or "")
         if name in lines:
-            cause = f"the id {shown(name)} is repeated: line {lines[name]} has it too"
+            cause = f"the id {brief(name)} is repeated: line {lines[name]} has it too"
             document.complain(line, cause, "give each case its own id")
         elif name:
             lines[name] = line

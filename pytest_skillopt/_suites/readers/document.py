@@ -10,9 +10,14 @@ from typing import Any
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.files import read_text
-from pytest_skillopt._suites.readers.strict_json import DECODER, TOO_DEEP, explain, find_flaw
+from pytest_skillopt._suites.readers.strict_json import (
+    DECODER,
+    TOO_DEEP,
+    explain,
+    find_flaw,
+    holds_more_than,
+)
 
-MOST_CASES = 100_000
 MOST_PROBLEMS = 1000
 REVIEW_MARK = "# BOOTSTRAP_PENDING_REVIEW"
 
@@ -35,11 +40,16 @@ class Document:
 
     def complain(self, line: int | None, cause: str, fix: str) -> None:
         self.problems.append(Problem(self.path, cause, fix, line))
+        if (cause, fix) == TOO_DEEP:  # Past a limit, no time goes on the rest of the file.
+            raise InputError(*self.problems)
+
+    def make_room(self, cases: int) -> None:
+        if len(self.records) + cases > limits.FILE_CASES:
+            cause = f"the file has more than the limit of {limits.FILE_CASES:,} cases"
+            raise InputError(Problem(self.path, cause, "split it"))
 
     def add(self, line: int, value: Any) -> None:
-        if len(self.records) == MOST_CASES:
-            cause = f"the file has more than the limit of {MOST_CASES:,} cases"
-            raise InputError(Problem(self.path, cause, "split it", line))
+        self.make_room(1)
         if flaw := find_flaw(value):
             self.complain(line, *flaw)
         elif isinstance(value, dict):
@@ -54,7 +64,7 @@ class Document:
 
 def read_document(path: Path) -> Document:
     text = read_text(path)
-    _refuse_long_lines(path, text)
+    _refuse_past_limits(path, text.encode())
     document = Document(path)
     try:
         value = DECODER.decode(text)
@@ -70,8 +80,18 @@ def read_document(path: Path) -> Document:
     return document
 
 
-def _refuse_long_lines(path: Path, text: str) -> None:
-    data = text.encode()
+def _refuse_past_limits(path: Path, data: bytes) -> None:
+    """Decoding takes time and memory for each line and value, so they are counted first."""
+    _refuse_long_lines(path, data)
+    if data.count(b"\n") > limits.FILE_LINES:
+        cause = f"the file has more than the limit of {limits.FILE_LINES:,} lines"
+        raise InputError(Problem(path, cause, "split it"))
+    if holds_more_than(data, limits.FILE_VALUES):
+        cause = f"the file has more than the limit of {limits.FILE_VALUES:,} JSON keys and values"
+        raise InputError(Problem(path, cause, "split it, or put large inputs in `files`"))
+
+
+def _refuse_long_lines(path: Path, data: bytes) -> None:
     start = 0
     while len(data) - start > limits.LINE_BYTES:
         end = data.rfind(b"\n", start, start + limits.LINE_BYTES + 1)
@@ -93,6 +113,7 @@ def _read_lines(document: Document, text: str) -> None:
     """Read each block apart, so that a broken line does not hide the next."""
     opening = re.search(r"(?m)^[ \t]*(?=\{)", text)
     indent = opening[0] if opening else ""
+    document.make_room(text.count(f"\n{indent}{{"))
     line = 1
     start = 0
     for boundary in re.finditer(rf"\n(?=(?:{indent})?[{{#/])|\Z", text):
@@ -109,7 +130,7 @@ def _read_block(document: Document, block: str, line: int) -> None:
     while (position := _skip(_SPACE, block, end)) < len(block) and not document.hopeless:
         line += block.count("\n", start, position)
         start = position
-        if block.startswith(REVIEW_MARK, start):
+        if block.startswith(REVIEW_MARK, start) and not document.awaits_review:
             document.awaits_review = True
             end = start + len(REVIEW_MARK)
             continue
@@ -129,8 +150,10 @@ def _read_whole(document: Document, text: str, value: Any) -> None:
     start = _skip(_SPACE, text, 0)
     line = text.count("\n", 0, start) + 1
     if isinstance(value, list):
+        document.make_room(len(value))
         _read_list(document, text, start)
     elif lists := _lists_of_cases(value):
+        document.make_room(sum(len(value[name]) for name in lists))
         for name in lists:
             value[name] = []
         document.head = value

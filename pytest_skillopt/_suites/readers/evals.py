@@ -18,9 +18,9 @@ from pytest_skillopt._suites.readers.record import (
     Text,
     Texts,
     all_that_lacks,
+    brief,
     is_misspelling,
     read_split,
-    shown,
     validate,
 )
 from pytest_skillopt._suites.readers.rules import built_in, checklist
@@ -116,7 +116,7 @@ class EvalsReader:
             return ""
         if any(name in self._own_names for name in names):
             return ""
-        return f"it expects the skill {shown(names[0])}: move it to that skill's suite"
+        return f"it expects the skill {brief(names[0])}: move it to that skill's suite"
 
 
 def _task(prompt: str, files: list[str]) -> str:
@@ -142,7 +142,7 @@ def _graders(record: _Eval) -> tuple[list[Grader], list[str]]:
     """The case's graders, and the checks that we do not know."""
     checks: list[Grader | str] = []
     unknown = [
-        shown(key)
+        brief(key)
         for key, value in record.metadata.items()
         if value not in ("", [], {}) and looks_like_a_check(key)
     ]

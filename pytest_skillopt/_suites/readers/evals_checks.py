@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any, ClassVar, Literal
 
-from pytest_skillopt._suites.readers.record import BadCaseError, shown
+from pytest_skillopt._suites.readers.record import BadCaseError, brief
 from pytest_skillopt._suites.readers.rules import Op, Rule, built_in
 from skillopt_graders import Grade, Grader, Reply
 from skillopt_graders._actions import FileExists
@@ -111,7 +111,7 @@ def read_check(check: Any) -> Grader | str:
     if isinstance(check, str) and check.strip():
         return _written_rules(check.strip()) or check
     if not isinstance(check, dict):
-        raise BadCaseError((f"{shown(check)} is not a check", "write a sentence, or remove it"))
+        raise BadCaseError((f"{brief(check)} is not a check", "write a sentence, or remove it"))
     keys = {key: value for key, value in check.items() if value is not None}
     kind = str(keys.pop("check", None) or keys.pop("type", "semantic"))
     terms = {key: value for key, value in keys.items() if key not in _REMARK_KEYS}
@@ -120,7 +120,7 @@ def read_check(check: Any) -> Grader | str:
         return sentence
     if kind == "file_exists" and terms.keys() == {"path"}:
         return built_in(FileExists, path=terms["path"])
-    described = f"{shown(kind)} with {shown(terms)}"
+    described = f"{brief(kind)} with {brief(terms)}"
     scope, flags = terms.pop("scope", "full"), terms.pop("flags", "")
     if scope in ("full", "subject", "body") and re.fullmatch("[imsx]*", str(flags)):
         if kind in _TYPED_RULES and terms.keys() == {_TYPED_RULES[kind][1]}:
@@ -130,7 +130,7 @@ def read_check(check: Any) -> Grader | str:
             values = terms["values"] if isinstance(terms["values"], list) else [terms["values"]]
             rules = [_rule("substring", value, scope, flags) for value in values or [""]]
             return RuleGroup(word="and", rules=tuple(rules))
-    raise UnknownCheckError(shown(check) if kind == "semantic" else described)
+    raise UnknownCheckError(brief(check) if kind == "semantic" else described)
 
 
 def _written_rules(sentence: str) -> Grader | None:
@@ -151,7 +151,7 @@ def _written_rule(sentence: str) -> EvalsRule | None:
 
 def _rule(op: str, arg: Any, scope: Any = "full", flags: str = "") -> EvalsRule:
     if not isinstance(arg, str) or not arg:
-        raise BadCaseError((f"a check cannot look for {shown(arg)}", "give it some text"))
+        raise BadCaseError((f"a check cannot look for {brief(arg)}", "give it some text"))
     if EvalsRule.OPS[op].arg == "pattern":
         arg = f"(?{flags}){arg}" if flags else arg
         try:

@@ -15,7 +15,7 @@ from pytest_skillopt._suites.readers.record import (
     Record,
     Text,
     all_that_lacks,
-    shown,
+    brief,
     validate,
 )
 from pytest_skillopt._suites.readers.rules import (
@@ -83,14 +83,14 @@ def _read_arg(op: Op, arg: Any) -> Any:
     """gbrain loads these faults, and then fails the check for every reply."""
     if op.arg == "count":
         if type(arg) not in (int, float) or arg < 0:
-            raise ValueError(f"cannot be {shown(arg)}", "give a number, 0 or more, without quotes")
+            raise ValueError(f"cannot be {brief(arg)}", "give a number, 0 or more, without quotes")
     elif not isinstance(arg, str) or not arg:
-        raise ValueError(f"cannot be {shown(arg)}", "give a string that is not empty")
+        raise ValueError(f"cannot be {brief(arg)}", "give a string that is not empty")
     elif op.arg == "pattern":
         try:
             checked_pattern(translate(arg))
         except ValueError:
-            cause = f"is not a valid JavaScript pattern, or is too large: {shown(arg)}"
+            cause = f"is not a valid JavaScript pattern, or is too large: {brief(arg)}"
             raise ValueError(cause, "correct it, or escape the special character") from None
     return arg
 

@@ -3,11 +3,13 @@
 import os
 import stat
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from pytest_skillopt._case_files import is_case_file_name, skill_file_for
 from pytest_skillopt._core import limits
-from pytest_skillopt._suites.readers.record import BadCaseError, ReadContext, shown
+from pytest_skillopt._suites.readers.record import BadCaseError, ReadContext, brief
+from pytest_skillopt._suites.skill import without_backup_ending
 
 _NEVER_COPIED = {
     ".git",
@@ -36,7 +38,7 @@ class InputFiles:
             try:
                 self._known[key] = self._expand(key)
             except OSError as error:
-                cause = f"cannot read {shown(error.filename)} for `files`: {error.strerror}"
+                cause = f"cannot read {brief(error.filename)} for `files`: {error.strerror}"
                 raise BadCaseError((cause, "check its path and permissions")) from None
         return self._known[key]
 
@@ -44,18 +46,19 @@ class InputFiles:
         files: dict[str, Path] = {}
         missing = []
         size = count = 0
+        _check_limits(len(entries), size)
         for entry in entries:
             path = PurePosixPath(entry.replace("\\", "/"))
             source = self._find(entry, path)
             if source is None:
-                missing.append(shown(entry))
+                missing.append(brief(entry))
                 continue
             for name, file, status in self._walk(self._workspace_path(path, source), source, 0):
                 count += 1
                 if stat.S_ISREG(status.st_mode):
                     size += status.st_size
                     if files.setdefault(str(name), file) != file:
-                        cause = f"two of `files` would both be {shown(str(name))} in the workspace"
+                        cause = f"two of `files` would both be {brief(str(name))} in the workspace"
                         raise BadCaseError((cause, "rename one of them"))
                 _check_limits(count, size)
         _check_no_file_is_a_folder(files)
@@ -65,14 +68,14 @@ class InputFiles:
 
     def _find(self, entry: str, path: PurePosixPath) -> Path | None:
         if "\0" in entry:
-            raise BadCaseError((f"{shown(entry)} in `files` is not a path", "correct the path"))
+            raise BadCaseError((f"{brief(entry)} in `files` is not a path", "correct the path"))
         places = [folder / path for folder in self._folders]
         found = next((place for place in places if os.path.lexists(place)), places[0])
         source = self._inside_root(found, entry)
         if not source.exists():
             return None
         if source == self._case_file or self._is_of_this_suite(source):
-            cause = f"{shown(entry)} in `files` would show the target the answers"
+            cause = f"{brief(entry)} in `files` would show the target the answers"
             raise BadCaseError((cause, "remove it from `files`"))
         return source
 
@@ -83,7 +86,7 @@ class InputFiles:
     def _inside_root(self, path: Path, name: str) -> Path:
         source = Path(os.path.realpath(path))
         if not source.is_relative_to(self._root):
-            cause = f"{shown(name)} in `files` leads outside the rootdir"
+            cause = f"{brief(name)} in `files` leads outside the rootdir"
             raise BadCaseError((cause, f"copy it into {self._root}, and name the copy"))
         return source
 
@@ -103,12 +106,17 @@ class InputFiles:
         if stat.S_ISREG(status.st_mode):
             return
         if not stat.S_ISDIR(status.st_mode):
-            cause = f"{shown(str(name))} in `files` is neither a file nor a folder"
+            cause = f"{brief(str(name))} in `files` is neither a file nor a folder"
             raise BadCaseError((cause, "remove it"))
         if depth >= limits.NESTING:
-            cause = f"{shown(str(name))} in `files` is more than {limits.NESTING} folders deep"
+            cause = f"{brief(str(name))} in `files` is more than {limits.NESTING} folders deep"
             raise BadCaseError((cause, "remove the link that loops, or flatten the folders"))
-        for child in sorted(source.iterdir()):
+        with os.scandir(source) as listing:
+            children = [
+                source / entry.name for entry in islice(listing, limits.WORKSPACE_FILES + 1)
+            ]
+        _check_limits(len(children), 0)
+        for child in sorted(children):
             inner = name / child.name
             yield from self._walk(inner, self._inside_root(child, str(inner)), depth + 1)
 
@@ -123,7 +131,7 @@ class InputFiles:
         # Many projects have a tasks.json that has nothing to do with cases.
         if source.name.endswith("tasks.json") and skill_file_for(source) is None:
             return False
-        return is_case_file_name(source.name)
+        return is_case_file_name(without_backup_ending(source.name))
 
 
 def _check_limits(count: int, size: int) -> None:
@@ -138,5 +146,5 @@ def _check_limits(count: int, size: int) -> None:
 def _check_no_file_is_a_folder(files: dict[str, Path]) -> None:
     folders = {str(parent) for name in files for parent in PurePosixPath(name).parents}
     if both := sorted(files.keys() & {".", *folders}):
-        cause = f"{shown(both[0])} in `files` would be both a file and a folder in the workspace"
+        cause = f"{brief(both[0])} in `files` would be both a file and a folder in the workspace"
         raise BadCaseError((cause, "rename one of them"))

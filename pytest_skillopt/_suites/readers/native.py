@@ -16,6 +16,7 @@ from pytest_skillopt._suites.readers.record import (
     Record,
     Text,
     Texts,
+    brief,
     read_split,
     validate,
 )
@@ -42,6 +43,9 @@ class CaseLine(Record):
     """Files or folders to copy into the workspace, relative to this file."""
 
 
+_OPTIONAL_KEYS = {name for name, key in CaseLine.model_fields.items() if not key.is_required()}
+
+
 class NativeReader:
     def __init__(self, document: Document, context: ReadContext) -> None:
         self._path = document.path
@@ -49,7 +53,7 @@ class NativeReader:
         self._files = InputFiles(document.path, context, [document.path.parent])
 
     def read(self, keys: dict[str, Any], line: int, number: int) -> Case:
-        problems: list[tuple[str, str]] = []
+        problems = _respelt_keys(keys)
         grader = None
         if keys.get("grader") is not None:
             try:
@@ -62,7 +66,7 @@ class NativeReader:
             files, lacks = self._files.expand(record.files)
         except BadCaseError as error:
             raise BadCaseError(*error.problems, *problems) from None
-        if grader is None:
+        if grader is None or problems:
             raise BadCaseError(*problems)
         return Case(
             id=record.id or f"case-{number}",
@@ -78,6 +82,16 @@ class NativeReader:
             lacks=lacks,
             metadata=record.metadata,
         )
+
+
+def _respelt_keys(keys: dict[str, Any]) -> list[tuple[str, str]]:
+    """Kept as metadata, a spreadsheet's `Split` would let a test case be trained on."""
+    problems = []
+    for key in keys:
+        ours = key.strip().lower().replace(" ", "_").replace("-", "_")
+        if ours in _OPTIONAL_KEYS and ours not in keys:
+            problems.append((f"the key {brief(key)} would not be read", f"rename it to {ours!r}"))
+    return problems
 
 
 def _checks_triggering(grader: Grader) -> bool:

@@ -125,12 +125,12 @@ def _in_words(error: ErrorDetails, model: type[Record], keys: Mapping[str, Any])
         cause, fix = error["ctx"]["error"].args
         return f"`{key}` {cause}", fix
     wanted = _KINDS.get(error["type"]) or error["msg"].removeprefix("Input should be ")
-    return f"`{key}` cannot be {shown(error['input'])}", f"make it {wanted}"
+    return f"`{key}` cannot be {brief(error['input'])}", f"make it {wanted}"
 
 
 def _how_to_add(key: str, model: type[Record], keys: Mapping[str, Any]) -> str:
     if near := [other for other in keys if is_misspelling(other, key)]:
-        return f"rename {shown(near[0])} to {key!r}"
+        return f"rename {brief(near[0])} to {key!r}"
     examples = model.model_fields[key].examples if key in model.model_fields else None
     return f"add `{key}`, such as {json.dumps(examples[0])}" if examples else f"add `{key}`"
 
@@ -141,11 +141,11 @@ def is_misspelling(word: str, key: str) -> bool:
 
 def read_split(name: str | None, names: Mapping[str, Split] = SPLITS) -> Split | None:
     if name and name not in names:
-        raise BadCaseError((f"unknown split {shown(name)}", did_you_mean(name, names)))
+        raise BadCaseError((f"unknown split {brief(name)}", did_you_mean(name, names)))
     return names[name] if name else None
 
 
-def shown(value: object) -> str:
+def brief(value: object) -> str:
     """A user's value, short and with nothing in it that a terminal would obey."""
     text = repr(value)
     return text if len(text) <= 80 else text[:79] + "…"

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import SerializeAsAny
 
 from pytest_skillopt._core.errors import did_you_mean
-from pytest_skillopt._suites.readers.record import BadCaseError, shown
+from pytest_skillopt._suites.readers.record import BadCaseError, brief
 from skillopt_graders import Grade, Grader, Reply
 from skillopt_graders._grader import Need
 from skillopt_graders._parse import SpecError, build
@@ -101,9 +101,9 @@ def read_rules(
     for check in checks:
         op = check.get("op") if isinstance(check, dict) else None
         if not isinstance(op, str):
-            problems.append((f"the check {shown(check)} has no `op`", 'write {"op", "arg"}'))
+            problems.append((f"the check {brief(check)} has no `op`", 'write {"op", "arg"}'))
         elif op not in rule.OPS:
-            problems.append((f"unknown op {shown(op)}", did_you_mean(op, rule.OPS)))
+            problems.append((f"unknown op {brief(op)}", did_you_mean(op, rule.OPS)))
         else:
             try:
                 rules.append(rule(op=op, arg=read_arg(rule.OPS[op], check.get("arg"))))

@@ -3,7 +3,7 @@
 import re
 from typing import Any, ClassVar
 
-from pytest_skillopt._suites.readers.record import shown
+from pytest_skillopt._suites.readers.record import brief
 from pytest_skillopt._suites.readers.rules import Op, Rule
 from skillopt_graders import Reply
 from skillopt_graders._patterns import checked_pattern, search
@@ -100,12 +100,12 @@ def read_arg(op: Op, arg: Any) -> str | int | None:
     text = str(arg) if type(arg) in (str, int, float) else ""
     if op.arg == "count":
         if not (count := re.fullmatch(r"\+?([0-9]{1,15})(?:\.0)?", text.strip())):
-            raise ValueError(f"cannot be {shown(arg)}", "give a whole number, 0 or more")
+            raise ValueError(f"cannot be {brief(arg)}", "give a whole number, 0 or more")
         return int(count[1])
     if not text.strip():
-        raise ValueError(f"cannot be {shown(arg)}", "give a string that is not blank")
+        raise ValueError(f"cannot be {brief(arg)}", "give a string that is not blank")
     if op.arg == "tool" and not _TOOL_NAME.fullmatch(text):
-        raise ValueError(f"cannot be {shown(arg)}", "use 1 to 64 letters, digits, _ or -")
+        raise ValueError(f"cannot be {brief(arg)}", "use 1 to 64 letters, digits, _ or -")
     if op.arg == "pattern":
         checked_pattern(text)
     return text

@@ -14,6 +14,7 @@ TOO_DEEP = (f"values are nested more than {limits.NESTING} deep", "flatten them"
 _MOST_DIGITS = 300
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SMART_QUOTES = re.compile("[“”„‘’]")
+_NOT_PUNCTUATION = bytes(set(range(256)) - set(b'"[{,:\n'))
 
 
 class _RepeatedKey(dict[str, Any]):
@@ -35,6 +36,15 @@ def _integer(digits: str) -> float:
 
 
 DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_int=_integer)
+
+
+def holds_more_than(data: bytes, most: int) -> bool:
+    """Whether JSON has over `most` keys and values, going by the `[{,:` that come before them."""
+    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_PUNCTUATION)
+    if marks.count(b'"') > 2 * most:
+        return True
+    outside_strings = re.sub(rb'"[^"\n]*+"?', b"", marks.replace(b'""', b""))
+    return len(outside_strings) - outside_strings.count(b"\n") > most
 
 
 def find_flaw(value: Any) -> tuple[str, str] | None:
