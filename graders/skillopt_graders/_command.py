@@ -25,6 +25,9 @@ _NO_VERDICT = {
     127: "was not found (exit code 127)",
     -signal.SIGKILL: "was killed from outside",
     -signal.SIGTERM: "was ended from outside",
+    # How a shell, or bubblewrap, reports the same of its child.
+    128 + signal.SIGKILL: "was killed from outside (exit code 137)",
+    128 + signal.SIGTERM: "was ended from outside (exit code 143)",
 }
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(response_file|suite_dir|workspace)\}")
 # Git's GIT_CONFIG_COUNT, _KEY_n and _VALUE_n only work together, so they go together.

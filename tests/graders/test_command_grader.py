@@ -84,6 +84,8 @@ def test_secrets_are_not_in_its_environment(tmp_path, monkeypatch):
         ({"cmd": "./no-such-program"}, "not found"),
         ({"cmd": "./here"}, "could not be executed"),
         ({"cmd": "sleep 60", "timeout": 0.1}, "within 0.1 s"),
+        ({"cmd": "sh -c 'kill -s KILL $$' && true"}, "killed from outside"),
+        ({"cmd": "sh -c 'kill -s TERM $$' && true"}, "ended from outside"),
         ({"cmd": "yes"}, "more than 8,000,000 bytes"),
         ({"cmd": "true", "cwd": "missing"}, "could not start"),
     ],
