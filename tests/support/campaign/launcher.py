@@ -19,6 +19,7 @@ import resource
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections import Counter
@@ -160,6 +161,7 @@ def _be_the_run(order, output, notes):
     os.chdir(order["cwd"])
     os.environ.update(order["env"])
     faulthandler.dump_traceback_later(_SECONDS_FOR_A_RUN, exit=True, file=output)
+    tempfile.gettempdir()  # Its probe is Python's own file, which a strike could leave behind.
     service._FIRST_WAIT = 0.002
     exec(order["sabotage"], {})
     clocks = _Clocks(order["strike"], notes)
