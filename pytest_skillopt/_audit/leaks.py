@@ -8,13 +8,10 @@ from itertools import groupby
 
 from pytest_skillopt._audit.record import Finding, Severity
 from pytest_skillopt._audit.subject import Subject
-from pytest_skillopt._bench import Draw, Rollout, Transcript
 from pytest_skillopt._core.redaction import redact
 from pytest_skillopt._core.text import one_line
 from pytest_skillopt._suites.case import Case
-from pytest_skillopt._suites.skill import NO_SKILL
-from pytest_skillopt._training.copying import Originals, _words
-from skillopt_graders import Grade
+from pytest_skillopt._training.copying import Originals, words_in
 
 _SENTENCE = re.compile(r"[^.:?!。：？！\n]*[.:?!。：？！\n]?")
 _SHARED_BY = 3
@@ -77,10 +74,10 @@ def _suspects(subject: Subject, cases: Sequence[Case]) -> Iterator[_Suspect]:
     """
     if subject.seed is not None:
         yield _Suspect(_originals(cases, answers=True), "FAIL", subject.seed)
-    held = f" {' '.join(_words(subject.text))} "
+    held = f" {' '.join(words_in(subject.text))} "
 
     def is_quoted(*texts: str) -> bool:
-        sentences = (_words(each) for text in texts for each in _SENTENCE.findall(text))
+        sentences = (words_in(each) for text in texts for each in _SENTENCE.findall(text))
         return any(len(s) >= _SHORTEST_SENTENCE and f" {' '.join(s)} " in held for s in sentences)
 
     tasks = (c if is_quoted(c.task) else replace(c, task="") for c in cases if not c.trigger)
@@ -102,7 +99,8 @@ def _suspects(subject: Subject, cases: Sequence[Case]) -> Iterator[_Suspect]:
 
 def _originals(cases: Iterable[Case], answers: bool) -> Originals:
     originals = Originals(examples_allowed=False, references_allowed=not answers)
-    originals.add(Rollout(Draw(NO_SKILL, c), Transcript(task=c.task), Grade(0, 0)) for c in cases)
+    for case in cases:
+        originals.add_case(case, case.task)
     return originals
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from pytest_skillopt._bench import Rollout
+from pytest_skillopt._suites.case import Case
 
 _RUN = 8
 _SHORTEST_WHOLE_TASK = 5
@@ -23,24 +24,26 @@ class Originals:
 
     def add(self, rollouts: Iterable[Rollout]) -> None:
         for rollout in rollouts:
-            case = rollout.case
-            wanted = case.grader._wanted() if case.grader else ()
-            internals = case.grader._internals() if case.grader else ()
-            self._internals |= {text for text in internals if not _LABEL.fullmatch(text)}
-            if self._examples_allowed:
-                continue
-            task = _words(rollout.transcript.task)
-            self._runs |= dict.fromkeys(
-                _runs(task, max(_SHORTEST_WHOLE_TASK, min(_RUN, len(task)))), case.id
-            )
-            for text in () if self._references_allowed else (case.reference_text, *wanted):
-                self._runs |= dict.fromkeys(_runs(_words(text), _RUN), case.id)
+            self.add_case(rollout.case, rollout.transcript.task)
+
+    def add_case(self, case: Case, task: str) -> None:
+        """A Python test has no `task` until it has run."""
+        wanted = case.grader._wanted() if case.grader else ()
+        internals = case.grader._internals() if case.grader else ()
+        self._internals |= {text for text in internals if not _LABEL.fullmatch(text)}
+        if self._examples_allowed:
+            return
+        words = words_in(task)
+        size = max(_SHORTEST_WHOLE_TASK, min(_RUN, len(words)))
+        self._runs |= dict.fromkeys(_runs(words, size), case.id)
+        for text in () if self._references_allowed else (case.reference_text, *wanted):
+            self._runs |= dict.fromkeys(_runs(words_in(text), _RUN), case.id)
 
     def copied_by(self, before: str, after: str) -> str | None:
         """What `after` copies that `before` did not already hold."""
         if any(text in after and text not in before for text in self._internals):
             return "a grader's pattern or command"
-        old, new = _words(before), _words(after)
+        old, new = words_in(before), words_in(after)
         for size in range(_SHORTEST_WHOLE_TASK, _RUN + 1):
             known = set(_runs(old, size))
             for run in _runs(new, size):
@@ -49,7 +52,7 @@ class Originals:
         return None
 
 
-def _words(text: str) -> list[str]:
+def words_in(text: str) -> list[str]:
     return _WORD.findall(text.lower())
 
 
