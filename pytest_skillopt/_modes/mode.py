@@ -1,6 +1,5 @@
 """What the four modes have in common: a plan, the work, and a report whatever happens."""
 
-import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from pytest_skillopt._reports import records
 from pytest_skillopt._reports.folder import write_or_fail, write_report
 from pytest_skillopt._reports.report import ModeName, Report, Version
 from pytest_skillopt._suites.case import Case
+from pytest_skillopt._suites.settings import Metric
 from pytest_skillopt._suites.skill import Skill
 
 _TASK_TEXT = 4000
@@ -122,11 +122,15 @@ class Mode(ABC):
         report.notes += overshoot_notes(job)
 
 
+def metric_notes(metric: Metric | None) -> list[str]:
+    if metric in (None, "hard"):
+        return []
+    return [f"`metric: {metric}`: the splits' scores count partial credit, and are no pass rates."]
+
+
 def overshoot_notes(job: Job) -> list[str]:
-    caps = job.run.shared.budget.caps
-    models = job.models.values()
-    unbounded = [m for m in models if m.backend.agentic or m.backend.spec.service == "cmd"]
-    if not unbounded or math.isinf(min(caps.tokens, caps.cost)):
+    unbounded = [model for model in job.models.values() if model.unbounded]
+    if not (unbounded and job.run.shared.budget.caps_size):
         return []
     return [
         f"{unbounded[0].backend.spec.service} cannot be stopped in mid-call. No call starts past "

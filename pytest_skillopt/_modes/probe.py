@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from pytest_skillopt._bench import Rollout, by_case, draws_of, pass_rate
 from pytest_skillopt._core.errors import InputError
@@ -9,7 +10,7 @@ from pytest_skillopt._core.text import count
 from pytest_skillopt._gate.comparison import gain_between
 from pytest_skillopt._gate.statistics import Gain
 from pytest_skillopt._modes.job import Job
-from pytest_skillopt._modes.mode import Mode, Plan
+from pytest_skillopt._modes.mode import Mode, Plan, metric_notes
 from pytest_skillopt._modes.split_advice import (
     FEWEST_TO_SELECT,
     split_line,
@@ -64,6 +65,7 @@ class Probe(Mode):
             report.scores = {name: self._scores(rollouts) for name, rollouts in runs.items()}
             report.probe = self._findings(runs)
             report.notes += [*_what_the_skill_adds(report.probe), *split_warnings(self.splits)]
+            report.notes += metric_notes(self.settings.metric)
             if not any(rollout.grade.soft for each in runs.values() for rollout in each):
                 report.notes.append(
                     "No reply earned any credit. Check that the failure shown is the skill's "
@@ -82,7 +84,8 @@ class Probe(Mode):
         return scores
 
     def _findings(self, runs: dict[str, list[Rollout]]) -> Probing:
-        gains = {name: gain_between(rollouts, runs["seed"]) for name, rollouts in runs.items()}
+        score = partial(mean_score, metric=self.settings.metric)
+        gains = {name: gain_between(each, runs["seed"], score) for name, each in runs.items()}
         bare = by_case(runs.get("no_skill", []))
         return Probing(
             skill=self.suite.skill.digest,

@@ -12,7 +12,7 @@ from pytest_skillopt._core.text import count
 from pytest_skillopt._gate.comparison import gain_between
 from pytest_skillopt._gate.statistics import FEWEST_TO_SHOW_A_GAIN, Gain
 from pytest_skillopt._modes.job import Job
-from pytest_skillopt._modes.mode import Mode, Plan
+from pytest_skillopt._modes.mode import Mode, Plan, metric_notes
 from pytest_skillopt._modes.split_advice import split_line, split_warnings, why_untrainable
 from pytest_skillopt._reports.folder import BEST_SKILL
 from pytest_skillopt._reports.phrases import step_outcome
@@ -97,12 +97,8 @@ class Train(Mode):
         self.report.verdict, self.report.summary = self._verdict(self._training.test_gain)
 
     def complete_report(self) -> None:
-        report, history, training, best = (
-            self.report,
-            self.history,
-            self._training,
-            self.history.best,
-        )
+        report, history, training = self.report, self.history, self._training
+        best = history.best
         diff = unified_diff(self.seed.text, best.text, report.skill)
         training.best, training.diff = best.digest, clean(diff)
         training.seed_text, training.best_text = self.seed.prompt, best.prompt
@@ -207,16 +203,18 @@ class Train(Mode):
             self._test_scores[skill.digest] for skill in (self.seed, self.history.best)
         )
         change = f"from {before:.2f} to {after:.2f} on {count(gain.cases, 'held-out case')}: {gain}"
+        score = "score" if self._training.metric == "hard" else f"{self._training.metric} score"
         if gain.beyond_noise:
-            return "improved", f"The test score rose {change}."
+            return "improved", f"The test {score} rose {change}."
         few = " So few cases can never show a gain." * (gain.cases < FEWEST_TO_SHOW_A_GAIN)
         return "unconfirmed", (
             f"Edits were accepted, but the test split does not bear them out. "
-            f"Its score went {change}.{few}"
+            f"Its {score} went {change}.{few}"
         )
 
     def _caveats(self) -> list[str]:
-        caveats = split_warnings(self.splits) if self.splits.selection else []
+        caveats = metric_notes(self.settings.metric)
+        caveats += split_warnings(self.splits) if self.splits.selection else []
         optimizer = self.job.model("optimizer")
         if self.settings.examples:
             caveats.append("`examples: true`: the skill may quote train cases as worked examples.")

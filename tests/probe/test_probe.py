@@ -182,3 +182,14 @@ class TestCarryingOver:
         assert "carr" not in probe(project)[1]["summary"]
         project.model = lambda request: "billing"
         assert "retrain" in probe(project, "--skillopt-target=fake:other")[1]["summary"]
+
+
+@pytest.mark.parametrize(("metric", "score"), [("hard", 0), ("soft", 0.5)])
+def test_the_gain_is_in_the_same_metric_as_the_scores_and_says_which(project, metric, score):
+    grader = {"type": "contains_all", "expect": ["one", "two"]}
+    project.suite(cases=topic_cases(24, grader=grader), metric=metric)
+    project.model = lambda request: "one" if request.system else "nothing"
+    result, report = probe(project)
+    assert report["scores"]["seed"]["selection"] == score
+    assert report["probe"]["over_no_skill"]["mean"] == score
+    assert ("no pass rates" in result.stdout.str()) == (metric == "soft")

@@ -248,8 +248,10 @@ def test_the_metric_decides_whether_partial_credit_counts(project, settings, ver
         target=lambda r: r.system, reflect=appending("alpha"), merge=appending("alpha")
     )
     project.suite(cases=topic_cases(48, grader=grader))
-    project.run("--skillopt-train", **settings)
+    result = project.run("--skillopt-train", **settings)
     assert project.report()["verdict"] == verdict
+    if verdict == "improved":  # Though no case passes.
+        result.stdout.fnmatch_lines([f"The test {settings['metric']} score *", "*no pass rates."])
 
 
 @pytest.mark.parametrize(
