@@ -19,14 +19,17 @@ class Estimate:
     """The most that it can take, if nothing is stored yet."""
 
     calls: Counter[str] = field(default_factory=Counter)
-    """By role. A Python test counts as one call, since only running it tells more."""
+    """By role."""
     cost: float | None = 0
+    has_tests: bool = False
+    """A Python test counts as one call, since only running it tells more."""
 
 
 def estimate(modes: Iterable[Mode]) -> Estimate:
     total = Estimate()
     for mode in modes:
         job, plan, settings = mode.job, mode.plan(), mode.settings
+        total.has_tests |= any(case.python for case in job.suite.cases)
         target = job.model("target").backend
         task = max((estimate_tokens(case.task) for case in job.suite.cases), default=0)
         skill = estimate_tokens(job.suite.skill.prompt)

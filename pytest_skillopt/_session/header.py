@@ -69,4 +69,5 @@ def _estimate_line(most: Estimate) -> str:
     cost = dollars(most.cost)
     if most.cost:
         cost = f"about {cost} if every reply ran to its limit"
-    return f"at most {', '.join(calls) or '0 calls'}; cost {cost}"
+    guess = " (counting each Python test as one call, though it may make more)" * most.has_tests
+    return f"at most {', '.join(calls) or '0 calls'}; cost {cost}{guess}"

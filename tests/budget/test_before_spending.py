@@ -139,3 +139,11 @@ def read_to_the_end(descriptor):
         except OSError:  # How Linux says that the other end has closed.
             pass
     return shown
+
+
+def test_the_estimate_says_that_it_cannot_bound_a_python_test(project):
+    project.suite(cases=topic_cases(2))
+    assert "Python test" not in project.run("--skillopt-dry-run").stdout.str()
+    source = "import pytest\n@pytest.mark.skill('triage')\ndef test_it(agent): agent('a')"
+    project.write("test_it.py", source)
+    project.run("--skillopt-dry-run").stdout.fnmatch_lines(["*3 target calls*each Python test*"])
