@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from pytest_skillopt._core.errors import InputError
+from pytest_skillopt._core.places import OUT_FOLDER
 from pytest_skillopt._core.text import shown
 from pytest_skillopt._reports.report import ModeName
 from pytest_skillopt._suites.settings import ROLES
@@ -53,7 +54,7 @@ class Options:
             requested=requested,
             flags=_flags(config),
             skill=_skill_file(here / option.skillopt_skill) if option.skillopt_skill else None,
-            out=(here / (option.skillopt_out or config.rootpath / "skillopt-out")).resolve(),
+            out=(here / (option.skillopt_out or config.rootpath / OUT_FOLDER)).resolve(),
             standalone=option.skillopt_standalone,
             base=option.skillopt_base,
             dry_run=option.skillopt_dry_run,

@@ -10,6 +10,7 @@ from pytest_skillopt._reports.outline import usage_lines
 from pytest_skillopt._reports.report import Report, total_usage
 from pytest_skillopt._reports.terminal import inert_line, summary_lines
 from pytest_skillopt._session.items import Outcome, message_of
+from pytest_skillopt._session.next_step import next_step
 from pytest_skillopt._session.pytest_private import add_junit_property
 
 
@@ -46,6 +47,8 @@ def write_summary(reporter: pytest.TerminalReporter, reports: Sequence[Report]) 
         reporter.write_line(inert_line(report.summary), bold=True)
         for line in summary_lines(report):
             reporter.write_line(line)
+        for line in next_step(report, reporter.config):
+            reporter.write_line(inert_line(line), bold=True)
     if len(reports) > 1:
         reporter.write_sep("=", f"skillopt: {len(reports)} suites in all")
         for line in usage_lines(total_usage(report.usage for report in reports)):
