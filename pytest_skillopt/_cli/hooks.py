@@ -6,8 +6,7 @@ import pytest
 
 from pytest_skillopt._cli.pytest_front import run_pytest
 from pytest_skillopt._core.errors import InputError, Problem
-from pytest_skillopt._modes.extensions import BUILT_INS, Extensions
-from skillopt_graders._parse import type_name
+from pytest_skillopt._modes.extensions import BUILT_INS, Extensions, backends_in, graders_in
 
 
 class _AnsweredError(Exception):
@@ -27,9 +26,6 @@ def extensions_for(folder: Path) -> Extensions:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> None:
-    graders, backends = dict(BUILT_INS.graders), dict(BUILT_INS.backends)
-    for kinds in reversed(config.hook.pytest_skillopt_graders()):
-        graders |= {type_name(kind): kind for kind in kinds}
-    for factories in reversed(config.hook.pytest_skillopt_backends()):
-        backends |= factories
+    graders = {**BUILT_INS.graders, **graders_in(config.hook.pytest_skillopt_graders()[::-1])}
+    backends = {**BUILT_INS.backends, **backends_in(config.hook.pytest_skillopt_backends()[::-1])}
     raise _AnsweredError(Extensions(graders, backends))

@@ -1,21 +1,20 @@
 """The suites of a pytest session, each read once, with the graders and backends that hooks add."""
 
-import inspect
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import pytest
 
-from pytest_skillopt._backends import registry
 from pytest_skillopt._backends.registry import BackendFactory
 from pytest_skillopt._case_files import is_case_file_name, skill_file_for
 from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._modes.extensions import BUILT_INS, backends_in, graders_in
 from pytest_skillopt._session.options import Options
 from pytest_skillopt._session.pytest_private import load_conftests
 from pytest_skillopt._suites.skill import skill_file_in
 from pytest_skillopt._suites.suite import Suite, case_files_in, load_settings, load_suite
-from skillopt_graders import Grader, _parse
+from skillopt_graders import Grader
 
 
 class BuiltIns:
@@ -23,11 +22,11 @@ class BuiltIns:
 
     @pytest.hookimpl(trylast=True)
     def pytest_skillopt_graders(self) -> Iterable[type[Grader]]:
-        return _parse.BUILT_IN
+        return list(BUILT_INS.graders.values())
 
     @pytest.hookimpl(trylast=True)
     def pytest_skillopt_backends(self) -> Mapping[str, BackendFactory]:
-        return registry.BUILT_IN
+        return BUILT_INS.backends
 
 
 class Catalog:
@@ -79,20 +78,10 @@ class Catalog:
         return None
 
     def grader_types(self, folder: Path) -> dict[str, type[Grader]]:
-        groups = self._ask_hooks("pytest_skillopt_graders", folder)
-        for group in groups:
-            if not isinstance(group, list | tuple) or not all(map(_is_grader_type, group)):
-                fix = "return a list of Grader subclasses, each with a default for its `type`"
-                raise InputError(Problem("pytest_skillopt_graders", f"it returned {group!r}", fix))
-        return {_parse.type_name(kind): kind for group in groups for kind in group}
+        return graders_in(self._ask_hooks("pytest_skillopt_graders", folder))
 
     def backends(self, folder: Path) -> dict[str, BackendFactory]:
-        groups = self._ask_hooks("pytest_skillopt_backends", folder)
-        for group in groups:
-            if not isinstance(group, Mapping) or not all(map(_is_backend_type, group.values())):
-                fix = "return a dict from service names to Backend subclasses that have `complete`"
-                raise InputError(Problem("pytest_skillopt_backends", f"it returned {group!r}", fix))
-        return {name: factory for group in groups for name, factory in group.items()}
+        return backends_in(self._ask_hooks("pytest_skillopt_backends", folder))
 
     def _ask_hooks(self, name: str, folder: Path) -> list[Any]:
         """Every answer, with those of the conftest files nearest the suite last."""
@@ -122,12 +111,3 @@ class Catalog:
         ]
         files = named if options.standalone else [*dict.fromkeys([*case_files_in(folder), *named])]
         return load_suite(self.root, folder, skill, files, options.flags, self.grader_types(folder))
-
-
-def _is_grader_type(kind: object) -> bool:
-    is_grader = isinstance(kind, type) and issubclass(kind, Grader) and not inspect.isabstract(kind)
-    return is_grader and not cast(type[Grader], kind).model_fields["type"].is_required()
-
-
-def _is_backend_type(factory: object) -> bool:
-    return callable(factory) and not inspect.isabstract(factory)

@@ -158,6 +158,14 @@ def test_a_projects_own_grader_scores_the_fix(project, findings, skillopt):
     assert (audit["findings"], audit["rescoring"]["fixed"]) == ([], 1)
 
 
+def test_a_hook_that_returns_no_graders_is_named(project, skillopt):
+    project.suite()
+    project.write("triage/conftest.py", "def pytest_skillopt_graders(): return ['queue']")
+    result = skillopt("audit", "triage")
+    assert result.ret == 2
+    result.stderr.fnmatch_lines(["*pytest_skillopt_graders: it returned*"])
+
+
 def test_a_lone_prompt_is_audited_fixed_and_adopted(project, findings, skillopt):
     prompt = project.write("prompt.txt", "Name the queue.\n")
     project.write("data/mine.jsonl", "\n".join(map(json.dumps, topic_cases(24))))
