@@ -72,7 +72,7 @@ def _stand_ins(project, monkeypatch, tmp_path):
     def refuse(*arguments, **_):
         raise AssertionError(f"an example tried to use the network: {arguments}")
 
-    project.model = manual_scenes.model
+    project.model, project.traits = manual_scenes.model, {"paid": False}
     for service in registry.BUILT_IN.keys() - {"cmd", "handoff"}:
         monkeypatch.setitem(registry.BUILT_IN, service, (StandIn, AgentStandIn)[service in AGENTS])
     monkeypatch.setattr(socket.socket, "connect", refuse)
