@@ -8,7 +8,7 @@ from pytest_skillopt._bench import draws_of
 from pytest_skillopt._core.errors import BudgetError, InputError, Problem
 from pytest_skillopt._core.files import File, clean
 from pytest_skillopt._core.redaction import redact
-from pytest_skillopt._core.text import count
+from pytest_skillopt._core.text import count, one_line
 from pytest_skillopt._gate.comparison import gain_between
 from pytest_skillopt._gate.statistics import FEWEST_TO_SHOW_A_GAIN, Gain
 from pytest_skillopt._modes.job import Job
@@ -68,10 +68,10 @@ class Train(Mode):
             return Plan([split_line(self.splits), str(error)])
         settings = self.settings
         epochs = plan_epochs(self.splits.train, settings)
-        limits = " ".join(str(step.limit) for steps in epochs for step in steps)
+        limits = ", ".join(str(step.limit) for steps in epochs for step in steps)
         schedule = (
             f"schedule: {count(len(epochs), 'epoch')} of {count(len(epochs[0]), 'step')}; "
-            f"edits per step at most {limits[:80]} ({settings.schedule}); "
+            f"edits per step at most {one_line(limits, 80)} ({settings.schedule}); "
             f"{settings.mode} mode, {settings.gate} gate"
         )
         warnings = [f"note: {warning}" for warning in split_warnings(self.splits)]
