@@ -5,7 +5,7 @@ Every pattern starts at a fixed word and never backtracks far, so the time is li
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -79,6 +79,14 @@ NOT_A_VALUE = re.compile(
 SECRET_VARIABLE = re.compile(
     r"(?:^|_)(?:(?:API)?KEY|TOKEN|SECRET|PAT|PASS|CREDENTIALS?)(?:_\d+)?$|PASSW(?:OR)?D$|_SECRET_"
 )
+
+
+_key_variables: set[str] = set()
+
+
+def treat_as_secret(variables: Iterable[str]) -> None:
+    """From now on, hide these variables' values too, whatever their names look like."""
+    _key_variables.update(variables)
 
 
 def redact(text: str) -> str:
@@ -165,7 +173,8 @@ def _is_secret_variable(name: str) -> bool:
 
 def _environment_secrets() -> list[str]:
     """The values of secret-looking variables, longest first, since one may hold another."""
-    values = (os.environ.get(name, "").strip() for name in os.environ if _is_secret_variable(name))
+    names = (name for name in os.environ if name in _key_variables or _is_secret_variable(name))
+    values = (os.environ.get(name, "").strip() for name in names)
     secrets = [v for v in values if len(v) >= SHORTEST_ENVIRONMENT_SECRET and not _is_plain(v)]
     return sorted(secrets, key=len, reverse=True)
 

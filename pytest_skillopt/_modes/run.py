@@ -10,6 +10,7 @@ from typing import Self
 
 from pytest_skillopt._backends.registry import BUILT_IN, BackendFactory, build_backend
 from pytest_skillopt._core.errors import StoppedError
+from pytest_skillopt._core.redaction import treat_as_secret
 from pytest_skillopt._rollouts.budget import Account, Budget, Spend
 from pytest_skillopt._rollouts.dask import Cluster, Remote
 from pytest_skillopt._rollouts.model import Model
@@ -44,6 +45,7 @@ class Run:
     ) -> None:
         """Where suites disagree on a setting for the whole run, the lowest holds."""
         self.root = root
+        treat_as_secret(name for each in settings for name in each.key_variables)
         chosen = [each.workers for each in settings if "workers" in each.model_fields_set]
         self.workers = min(chosen, default=Settings().workers)
         caps = (_lowest(settings, name) for name in ("max_calls", "max_tokens", "max_cost"))
