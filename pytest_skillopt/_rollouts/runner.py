@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -48,15 +48,16 @@ class Runner:
         self._account = account
         self._python_tests = python_tests
         self._started: dict[tuple[str, str, int], Future[Rollout]] = {}
+        self._judged = any(map(needs_judge, suite.cases))
+        """Whether a Python test needs the judge shows only once it has run."""
         self._lock = threading.Lock()
 
-    @cached_property
+    @property
     def deterministic(self) -> bool:
         if self.suite.settings.deterministic is not None:
             return self.suite.settings.deterministic
-        judged = any(map(needs_judge, self.suite.cases))
         return self.target.backend.deterministic and (
-            not judged or self._judge().backend.deterministic
+            not self._judged or self._judge().backend.deterministic
         )
 
     def start(self, draw: Draw) -> Future[Rollout]:
@@ -150,6 +151,7 @@ class Runner:
         question = Question(
             purpose="judge", system=system, prompt=prompt, schema=schema, read=read, trial=trial
         )
+        self._judged = True
         return self._judge().ask_for(question)
 
     def _calls_in(self, draw: Draw) -> int:

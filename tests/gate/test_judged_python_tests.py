@@ -1,0 +1,36 @@
+"""A deterministic target does not make one draw proof, if a test asks a judge that is not."""
+
+from support.repository import REWORDED, branch_off
+
+CONFTEST = """
+import json
+from pytest_skillopt import Backend, Response
+
+class Judge(Backend):
+    def complete(self, request):
+        unlucky = request.trial == 0 and "reworded" in request.prompt
+        verdict = {"criterion": 1, "reason": "So it seems.", "passed": not unlucky}
+        return Response(json.dumps({"verdicts": [verdict]}))
+
+def pytest_skillopt_backends():
+    return {"moody": Judge}
+"""
+TEST = """
+import pytest
+
+@pytest.mark.skill("triage")
+def test_it(agent, graders):
+    graders.rubric("It is polite").check(agent("Hello"))
+"""
+
+
+def test_one_unlucky_verdict_is_no_regression(project):
+    project.traits = {"deterministic": True}
+    project.model = lambda request: "reworded" if request.system == REWORDED else "as it was"
+    project.suite(judge="moody")
+    project.write("conftest.py", CONFTEST)
+    project.write("test_it.py", TEST)
+    branch_off(project)
+    project.write("triage/SKILL.md", REWORDED)
+    assert project.run("--skillopt-gate").ret == 0
+    assert project.report()["gate"]["noisy"] == ["test_it.py::test_it"]
