@@ -16,7 +16,7 @@ from pytest_skillopt._core.errors import PausedError, SkilloptError
 from pytest_skillopt._core.files import write_atomically
 from pytest_skillopt._core.text import one_line, shown
 from pytest_skillopt._modes.job import usage_of
-from pytest_skillopt._modes.named_model import named_optimizer
+from pytest_skillopt._modes.roles import named_optimizer
 from pytest_skillopt._modes.run import Run
 from pytest_skillopt._rollouts.model import Model
 

@@ -62,7 +62,7 @@ class Gate(Mode):
 
     def plan(self) -> Plan:
         cases = self.cases()
-        if problems := list(filter(None, map(self.job.obstacle, cases))):
+        if problems := self.job.obstacles(cases):
             return Plan(list(map(str, problems)))
         if not cases:
             return Plan()

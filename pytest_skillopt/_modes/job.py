@@ -5,17 +5,16 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from pytest_skillopt._backends.defaults import default_optimizer, default_target
 from pytest_skillopt._backends.registry import BUILT_IN, BackendFactory
 from pytest_skillopt._bench import Rollout
 from pytest_skillopt._core.errors import InputError, Problem, SkilloptError
+from pytest_skillopt._modes.roles import spec_for
 from pytest_skillopt._modes.run import Run
 from pytest_skillopt._reports.report import RoleUsage
 from pytest_skillopt._rollouts.budget import Account
 from pytest_skillopt._rollouts.model import Model
 from pytest_skillopt._rollouts.runner import PythonTests, Runner, needs_judge
 from pytest_skillopt._suites.case import Case
-from pytest_skillopt._suites.model_spec import ModelSpec
 from pytest_skillopt._suites.suite import Suite
 from pytest_skillopt._training.history import Step
 from skillopt_graders._sandbox import sandbox_problem
@@ -67,7 +66,7 @@ class Job:
         try:
             backend = self._build(role).backend
         except SkilloptError:
-            return f"{self._spec(role).model} (not available)"
+            return f"{spec_for(role, self.settings).model} (not available)"
         return f"{backend.spec.model} ({backend.credential()})"
 
     def obstacle(self, case: Case) -> Problem | None:
@@ -90,8 +89,11 @@ class Job:
         fix += ", or leave it out with `exclude`"
         return Problem(case.source, f"case {case.id} cannot run: {cause}", fix, case.line)
 
+    def obstacles(self, cases: Sequence[Case]) -> list[Problem]:
+        return list(filter(None, map(self.obstacle, cases)))
+
     def refuse_obstacles(self, cases: Sequence[Case]) -> None:
-        if problems := list(filter(None, map(self.obstacle, cases))):
+        if problems := self.obstacles(cases):
             raise InputError(*problems)
 
     def usage(self) -> dict[str, RoleUsage]:
@@ -100,26 +102,12 @@ class Job:
 
     def _build(self, role: str) -> Model:
         return self.run.model(
-            self._spec(role),
+            spec_for(role, self.settings),
             self.settings,
             account=self.account,
             backends=self._backends,
             executor=self.settings.executor if role == "target" else "threads",
         )
-
-    def _spec(self, role: str) -> ModelSpec:
-        """A role that gives options and no model gets them on top of its default."""
-        given: ModelSpec | None = getattr(self.settings, role)
-        if given and given.model:
-            return given
-        if role == "target":
-            default = default_target()
-        elif role == "optimizer":
-            default = default_optimizer(self._spec("target"))
-        else:
-            default = self._spec("optimizer")
-        options = given.model_fields_set - {"model"} if given else ()
-        return default.model_copy(update={name: getattr(given, name) for name in options})
 
 
 def usage_of(model: Model) -> RoleUsage:

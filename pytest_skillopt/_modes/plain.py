@@ -33,7 +33,7 @@ class Plain(Mode):
         return [case for case in self.job.cases if case.id not in self._left_out]
 
     def plan(self) -> Plan:
-        problems = list(filter(None, map(self.job.obstacle, self.cases())))
+        problems = self.job.obstacles(self.cases())
         rollouts = (len(self.cases()) - len(problems)) * self.settings.trials
         return Plan([str(problem) for problem in problems], rollouts, rollouts)
 

@@ -46,7 +46,7 @@ class Probe(Mode):
         return (*self.splits.train, *self.splits.selection)
 
     def plan(self) -> Plan:
-        if problems := list(filter(None, map(self.job.obstacle, self.cases()))):
+        if problems := self.job.obstacles(self.cases()):
             return Plan([split_line(self.splits), *map(str, problems)])
         rollouts = len(self.cases()) * self.settings.trials * len(self._versions)
         return Plan([split_line(self.splits)], rollouts, rollouts)

@@ -20,7 +20,7 @@ from pytest_skillopt._core.redaction import redact
 from pytest_skillopt._core.text import count
 from pytest_skillopt._modes.extensions import BUILT_INS, Extensions
 from pytest_skillopt._modes.job import usage_of
-from pytest_skillopt._modes.named_model import named_optimizer
+from pytest_skillopt._modes.roles import named_optimizer
 from pytest_skillopt._modes.run import Run
 from pytest_skillopt._reports.outline import usage_lines
 from pytest_skillopt._starter import schemas
