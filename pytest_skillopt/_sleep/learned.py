@@ -9,6 +9,7 @@ from pytest_skillopt._core.files import BOM, clean, read_exact_text
 from pytest_skillopt._core.live_files import digest
 from pytest_skillopt._core.prompts import render_prompt
 from pytest_skillopt._sleep.config import MANAGED_SKILL
+from pytest_skillopt._training.parts import line_end
 
 START = "<!-- SKILLOPT-SLEEP:LEARNED START -->"
 END = "<!-- SKILLOPT-SLEEP:LEARNED END -->"
@@ -34,10 +35,10 @@ class LiveFile:
         text = self.text
         if text is None:
             text = skill_heading(MANAGED_SKILL) if self.kind == "skill" else ""
-        newline = "\r\n" if "\r\n" in text else "\n"
+        newline = line_end(text)
         if START not in text and END not in text:
             if text.removeprefix(BOM):
-                text += newline if text.endswith("\n") else newline * 2
+                text += newline if text.endswith(("\n", "\r")) else newline * 2
             text += f"{START}{newline}{END}{newline}"
         start, end = _span(text, self.path)
         if block is None:
@@ -57,7 +58,7 @@ def read_live_file(kind: str, path: Path) -> LiveFile:
 
 
 def block_of(text: str, path: Path) -> str:
-    return clean(text[slice(*_span(text, path))]).strip("\n")
+    return clean(text[slice(*_span(text, path))]).lstrip(" \t").strip("\n")
 
 
 def outside_block(text: str, path: Path) -> str:

@@ -57,5 +57,5 @@ def user_settings(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
         return dict(parse(text)) if text.strip() else {}
     except InputError as error:
         raise FatalError(str(error)) from None
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise FatalError(f"{path}: {error}\n    fix: mend the file") from None
