@@ -13,7 +13,7 @@ from pytest_skillopt._modes.run import Run
 from pytest_skillopt._reports.report import RoleUsage
 from pytest_skillopt._rollouts.budget import Account
 from pytest_skillopt._rollouts.model import Model
-from pytest_skillopt._rollouts.runner import PythonTests, Runner, needs_judge
+from pytest_skillopt._rollouts.runner import SMALL_JUDGE, PythonTests, Runner, needs_judge
 from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.suite import Suite
 from pytest_skillopt._training.history import Step
@@ -80,8 +80,7 @@ class Job:
             cause = f"it needs tools or a workspace, and {target.spec.service} is a chat model"
             fix = "use an agent, such as --skillopt-target=claude-code"
         elif "judge" in needs and self.model("judge").small and not self.settings.judge:
-            cause = "it lacks a judge: a small local model judges only if it is named as one"
-            fix = "name one with --skillopt-judge"
+            cause, fix = SMALL_JUDGE, "name one with --skillopt-judge"
         elif sandboxed and (problem := sandbox_problem()):
             cause, fix = problem, "install bubblewrap"
         else:

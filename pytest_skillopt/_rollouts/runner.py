@@ -27,6 +27,7 @@ T = TypeVar("T")
 PythonTests = Callable[["Runner", Draw], Future[Rollout]]
 """Starts a draw of a case that is a pytest test."""
 
+SMALL_JUDGE = "it lacks a judge: a small local model judges only if it is named as one"
 _FILE_EXCERPT = 1500
 _TYPICAL_REPLY_TOKENS = 300
 
@@ -151,8 +152,10 @@ class Runner:
         question = Question(
             purpose="judge", system=system, prompt=prompt, schema=schema, read=read, trial=trial
         )
-        self._judged = True
-        return self._judge().ask_for(question)
+        self._judged, judge = True, self._judge()
+        if judge.small and not self.suite.settings.judge:  # No plan could see this for a test.
+            raise CaseError(f"{SMALL_JUDGE}\n    fix: name one with --skillopt-judge")
+        return judge.ask_for(question)
 
     def _calls_in(self, draw: Draw) -> int:
         if not draw.case.python:

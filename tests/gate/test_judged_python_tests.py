@@ -1,4 +1,6 @@
-"""A deterministic target does not make one draw proof, if a test asks a judge that is not."""
+"""Only running a Python test shows that it needs the judge. The judge's rules hold all the same."""
+
+import json
 
 from support.repository import REWORDED, branch_off
 
@@ -34,3 +36,14 @@ def test_one_unlucky_verdict_is_no_regression(project):
     project.write("triage/SKILL.md", REWORDED)
     assert project.run("--skillopt-gate").ret == 0
     assert project.report()["gate"]["noisy"] == ["test_it.py::test_it"]
+
+
+def test_a_small_model_judges_a_test_only_if_it_is_named(project):
+    project.traits = {"small": True}
+    verdict = {"criterion": 1, "reason": "So it seems.", "passed": True}
+    project.model = lambda request: json.dumps({"verdicts": [verdict]})
+    project.suite()
+    project.write("test_it.py", TEST)
+    project.run("--skillopt").assert_outcomes(errors=1)
+    assert not project.asked("judge")
+    project.run("--skillopt", judge="fake").assert_outcomes(passed=1)
