@@ -12,10 +12,11 @@ from pytest_skillopt._core.redaction import redact_all
 from pytest_skillopt._core.text import count, listing, one_line
 from pytest_skillopt._modes.extensions import BUILT_INS
 from pytest_skillopt._rollouts.model import Model
-from pytest_skillopt._starter.new_cases import CaseLine, NewCases, task_key
+from pytest_skillopt._starter.new_cases import CaseLine, NewCases
 from pytest_skillopt._suites.readers.record import IdMaker
 from pytest_skillopt._suites.readers.strict_json import find_flaw
 from pytest_skillopt._suites.skill import Skill
+from pytest_skillopt._suites.splits import task_key
 from skillopt_graders import Grader, GraderError
 from skillopt_graders._parse import SpecError, parse_grader
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.redaction import redact
 from pytest_skillopt._core.text import count, listing, one_line
-from pytest_skillopt._starter.new_cases import CaseLine, NewCases, task_key
+from pytest_skillopt._starter.new_cases import CaseLine, NewCases
 from pytest_skillopt._starter.tables import Row, read_rows
 from pytest_skillopt._suites.readers.record import IdMaker
 from pytest_skillopt._suites.skill import Skill
-from pytest_skillopt._suites.splits import shuffle_key
+from pytest_skillopt._suites.splits import shuffle_key, task_key
 
 _LONGEST_LABEL = 60
 _MANY = 500

@@ -12,8 +12,3 @@ class NewCases:
     """One word. It names their file, if `cases.jsonl` is taken."""
     lines: list[CaseLine]
     notes: list[str] = field(default_factory=list)
-
-
-def task_key(task: str) -> str:
-    """The same for two tasks that the splits would take for one."""
-    return " ".join(task.lower().split())

@@ -25,11 +25,12 @@ from pytest_skillopt._modes.run import Run
 from pytest_skillopt._reports.outline import usage_lines
 from pytest_skillopt._starter import schemas
 from pytest_skillopt._starter.drafts import FEWEST, draft_cases
-from pytest_skillopt._starter.new_cases import CaseLine, NewCases, task_key
+from pytest_skillopt._starter.new_cases import CaseLine, NewCases
 from pytest_skillopt._suites.model_spec import ModelSpec
 from pytest_skillopt._suites.readers.document import read_document
 from pytest_skillopt._suites.settings_files import SETTINGS_NAME, Layer
 from pytest_skillopt._suites.skill import read_skill, skill_file_in
+from pytest_skillopt._suites.splits import task_key
 from pytest_skillopt._suites.suite import case_files_in, load_settings
 
 _HERE = Path(__file__).parent

@@ -28,6 +28,11 @@ def shuffle_key(seed: object, name: str) -> bytes:
     return hashlib.sha256(f"{seed}:{name}".encode(errors="replace")).digest()
 
 
+def task_key(task: str) -> str:
+    """The same for two tasks that count as one, and so never lie in different splits."""
+    return " ".join(task.lower().split())
+
+
 def split_cases(cases: Sequence[Case], split: str, seed: int) -> Splits:
     placed: dict[Split, list[Case]] = {name: [] for name in _ORDER}
     free = []
@@ -75,7 +80,7 @@ def _apportion(total: int, shares: Sequence[int]) -> list[int]:
 def _same_input(cases: Sequence[Case]) -> list[list[Case]]:
     groups: dict[Hashable, list[Case]] = defaultdict(list)
     for case in cases:
-        task = " ".join(case.task.lower().split())
+        task = task_key(case.task)
         groups[(task, *sorted(case.files.values())) if task else case.id].append(case)
     return list(groups.values())
 
