@@ -96,3 +96,15 @@ def test_a_line_that_came_back_belongs_to_the_later_step():
     assert [(s.step.number, s.edit.content) for s in added["rule"].sources] == [(3, "rule")]
     assert [s.edit.content for s in added["rule two"].sources] == ["rule two"]
     assert [s.edit.target for s in origins(report, "removed")["old"].sources] == ["old"]
+
+
+def test_a_line_that_two_edits_wrote_goes_with_its_neighbours():
+    first, second = "Request: pay\nDesk: finance", "Request: tax\nDesk: finance"
+    report = trained(
+        "# Desks\n",
+        (f"# Desks\n\n{first}\n", ("append", "", first)),
+        (f"# Desks\n\n{first}\n\n{second}\n", ("append", "", second)),
+    )
+    blocks = [block for block in blocks_of(report) if block.origin]
+    assert ["\n".join(row.text for row in b.rows).strip() for b in blocks] == [first, second]
+    assert [steps_of(block.origin) for block in blocks] == [[1], [2]]

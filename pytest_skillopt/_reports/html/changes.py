@@ -67,9 +67,13 @@ def _rows(diff: str) -> Iterator[Row]:
 
 def _by_origin(run: list[Row], origins: Origins) -> list[Block]:
     blocks = [Block([])]
-    for row in run:
+    for index, row in enumerate(run):
         if row.text.strip():
-            origin = (origins.of_added if row.kind == "added" else origins.of_removed)(row.text)
+            if row.kind == "added":
+                near = run[max(index - 1, 0) : index] + run[index + 1 : index + 2]
+                origin = origins.of_added(row.text, [r.text for r in near if r.kind == "added"])
+            else:
+                origin = origins.of_removed(row.text)
             last = blocks[-1]
             # The old form of an altered line stands with the new one, under one note.
             replaces = row.pieces and row.kind == "added" and len(run) == 2

@@ -1,7 +1,7 @@
 """Which edits a line of the trained skill came from, or went by."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_skillopt._reports.report import Report, Training
@@ -31,8 +31,14 @@ class Origins:
     def __init__(self, report: Report, training: Training) -> None:
         self._rewritten = training.mode == "rewrite"
         self._versions = list(_accepted(report, training))
+        self._writers: dict[str, list[Source]] = {}
+        for source in (source for _, sources in self._versions for source in sources):
+            for words in set(_lines(source.edit.content)):
+                self._writers.setdefault(words, []).append(source)
 
-    def of_added(self, line: str) -> Origin:
+    def of_added(self, line: str, beside: Sequence[str]) -> Origin:
+        if writer := self._told_by_neighbours(line, beside):
+            return Origin([writer])
         index = self._settled(line, present=True)
         own = self._versions[index][1]
         if not (writers := self._matching(own, line, "content")):
@@ -50,6 +56,13 @@ class Origins:
 
     def __bool__(self) -> bool:
         return bool(self._versions)
+
+    def _told_by_neighbours(self, line: str, beside: Sequence[str]) -> Source | None:
+        """Of several edits that wrote the same line, the only one that wrote a neighbour too."""
+        writers = [] if self._rewritten else self._writers.get(_words(line), [])
+        neighbours = [s for other in beside for s in self._writers.get(_words(other), [])]
+        told = [source for source in writers if source in neighbours]
+        return told[0] if len(writers) > 1 and len(told) == 1 else None
 
     def _settled(self, line: str, present: bool) -> int:
         """The candidate since which the line has been there, or gone."""
