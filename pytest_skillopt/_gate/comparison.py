@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Literal
 
 from pydantic import BaseModel
@@ -76,8 +77,9 @@ def compare(
 ) -> Comparison:
     first = bench.run([*draws_of(base, cases, trials), *draws_of(head, cases, trials)])
     before, after = by_case(first[: len(first) // 2]), by_case(first[len(first) // 2 :])
-    falls = _Inquiry(bench, base, head, before, after)
-    rises = _Inquiry(bench, head, base, after, before)
+    units = _units(first)
+    falls = _Inquiry(bench, base, head, before, after, units)
+    rises = _Inquiry(bench, head, base, after, before, units)
 
     worse = falls.confirm() or falls.plain_from_first_draws
     # Missing a gain costs little, so gains get as few new draws as the verdict allows.
@@ -107,7 +109,29 @@ def gain_between(
     score: Callable[[Sequence[Rollout]], float] = pass_rate,
 ) -> Gain:
     old, new = by_case(before), by_case(after)
-    return gain([round(score(new[name]) - score(old[name]), 9) for name in old])
+    changes: dict[str, list[float]] = {}
+    for name, unit in _units([*before, *after]).items():
+        changes.setdefault(unit, []).append(score(new[name]) - score(old[name]))
+    return gain([round(fmean(each), 9) for each in changes.values()])
+
+
+def _units(rollouts: Sequence[Rollout]) -> dict[str, str]:
+    """For each case, the one that stands for all that share a call with it.
+
+    Cases that send the same task get the same stored reply, so one lucky draw moves them all.
+    """
+    stands_for = {rollout.case.id: rollout.case.id for rollout in rollouts}
+
+    def unit_of(name: str) -> str:
+        while stands_for[name] != name:
+            name = stands_for[name]
+        return name
+
+    senders: dict[str, str] = {}
+    for rollout in rollouts:
+        for key in rollout.transcript.keys:
+            stands_for[unit_of(rollout.case.id)] = unit_of(senders.setdefault(key, rollout.case.id))
+    return {name: unit_of(name) for name in stands_for}
 
 
 class _Inquiry:
@@ -120,14 +144,17 @@ class _Inquiry:
         other: Skill,
         under_leader: dict[str, list[Rollout]],
         under_other: dict[str, list[Rollout]],
+        units: dict[str, str],
     ) -> None:
         self._bench = bench
+        self._units = units
         self._skills = (leader, other)
         pairs = [list(zip(under_leader[n], under_other[n], strict=True)) for n in under_leader]
         self.suspects = [suspect for each in pairs for suspect in _suspects(each)]
         for suspect in self.suspects:
             suspect.confirmed = bench.deterministic
-        tables = (_Suspect(each[0][0].case, None, each).table(each) for each in pairs)
+        wholes = self._one_a_unit(_Suspect(each[0][0].case, None, each) for each in pairs)
+        tables = (whole.table(whole.first) for whole in wholes)
         self.plain_from_first_draws = stratified_p(tables) <= FIRST_DRAWS_ALPHA
         self._remaining = self.suspects
 
@@ -149,8 +176,7 @@ class _Inquiry:
             pooled = 1.0
             # Once some are let go, the rest are a biased sample, and may not be pooled.
             if len(live) == len(everyone):
-                # The checks of one case share their draws, so only one of them may count.
-                pool = [group[0] for group in _by_case(live)]
+                pool = self._one_a_unit(live)
                 pooled = stratified_p(suspect.table(suspect.new) for suspect in pool)
                 pool[0].confirmed |= len(pool) == 1 and pooled <= together
             found = found or pooled <= together or any(suspect.confirmed for suspect in live)
@@ -165,6 +191,13 @@ class _Inquiry:
         clear = [s for s in self._remaining if s.confirmed or s.lead >= _CLEAR_LEAD]
         named = clear or [suspect for suspect in self._remaining if suspect.lead > 0]
         return [_flip(group, base_leads) for group in _by_case(named)]
+
+    def _one_a_unit(self, suspects: Iterable[_Suspect]) -> list[_Suspect]:
+        """The checks and cases of one unit share their draws, so only one of them may count."""
+        firsts: dict[str, _Suspect] = {}
+        for suspect in suspects:
+            firsts.setdefault(self._units[suspect.case.id], suspect)
+        return list(firsts.values())
 
     def _screen(self) -> None:
         """Let a suspect go at its first draw that points the other way."""

@@ -8,7 +8,7 @@ from pytest_skillopt._bench import draws_of
 from pytest_skillopt._core.errors import BudgetError, InputError, Problem
 from pytest_skillopt._core.files import File, clean
 from pytest_skillopt._core.redaction import redact
-from pytest_skillopt._core.text import count, one_line
+from pytest_skillopt._core.text import count, listing, one_line
 from pytest_skillopt._gate.comparison import gain_between
 from pytest_skillopt._gate.statistics import FEWEST_TO_SHOW_A_GAIN, Gain
 from pytest_skillopt._modes.job import Job
@@ -225,12 +225,31 @@ class Train(Mode):
                 "With handoff, nothing can prove that the held-out cases were unseen: whoever "
                 "answered could have read them."
             )
+        if (gain := self._training.test_gain) and gain.cases < len(self.splits.test):
+            caveats.append(
+                "Cases that send the same task get the same reply, so for the gain the "
+                f"{len(self.splits.test):,} test cases count as {gain.cases:,}."
+            )
+        if seen := self._not_held_out():
+            caveats.append(
+                f"Not held out, since a train case sent the same task: {listing(seen, 4)}. Their "
+                "scores are optimistic: give tests that send the same task the same `split`."
+            )
         if (self._training.test_opened or 0) > 1:
             caveats.append(
                 "The test split has been opened before. If settings were chosen by its score, "
                 "that score is optimistic: add new test cases."
             )
         return caveats
+
+    def _not_held_out(self) -> list[str]:
+        """The split cannot see a Python test's task, which shows only once the test has run."""
+        train = {case.id for case in self.splits.train}
+        rollouts = [
+            r for r in self.job.runner.finished() if r.draw.skill.digest == self.seed.digest
+        ]
+        seen = {r.transcript.keys for r in rollouts if r.case.id in train and r.transcript.keys}
+        return sorted({r.case.id for r in rollouts if r.transcript.keys in seen} - train)
 
     def _on_step(self, step: Step, history: History) -> None:
         self.job.progress = (
