@@ -29,6 +29,8 @@ class ToolCalled(Grader):
     """If false, the agent must not have tried the call at all."""
 
     def grade(self, reply: Reply) -> Grade:
+        if not reply._context.has_tools:
+            raise GraderError("the target is a chat model, which has no tools; use an agent")
         calls = list(filter(self._counts, reply.tool_calls))
         tool = quoted(self.name)
         if self.arguments_contain:

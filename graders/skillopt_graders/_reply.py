@@ -44,6 +44,7 @@ class Context:
     suite_dir: Path | None = None
     case_dir: Path | None = None
     judge: Judge | None = None
+    has_tools: bool = True
     sandbox: bool = False
     secret_env: tuple[str, ...] = ()
     """Variables known to hold keys (`api_key_env`), whatever their names look like."""

@@ -55,11 +55,12 @@ class Runner:
 
     @property
     def deterministic(self) -> bool:
-        if self.suite.settings.deterministic is not None:
-            return self.suite.settings.deterministic
-        return self.target.backend.deterministic and (
-            not self._judged or self._judge().backend.deterministic
-        )
+        """The setting speaks of the target, so of the judge only if that is the same model."""
+        target, said = self.target.backend, self.suite.settings.deterministic
+        if not (target.deterministic if said is None else said):
+            return False
+        judge = self._judge().backend if self._judged else target
+        return judge.deterministic or judge.spec == target.spec
 
     def start(self, draw: Draw) -> Future[Rollout]:
         """Each draw is made once, unless the budget refused it: that may have changed since."""
@@ -133,6 +134,7 @@ class Runner:
             suite_dir=self.suite.folder,
             case_dir=draw.case.source.parent,
             judge=judge,
+            has_tools=self.target.backend.agentic,
             sandbox=self.suite.settings.sandbox,
             secret_env=self.suite.settings.key_variables,
         )

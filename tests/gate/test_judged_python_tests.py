@@ -47,3 +47,14 @@ def test_a_small_model_judges_a_test_only_if_it_is_named(project):
     project.run("--skillopt").assert_outcomes(errors=1)
     assert not project.asked("judge")
     project.run("--skillopt", judge="fake").assert_outcomes(passed=1)
+
+
+def test_calling_the_target_deterministic_says_nothing_of_another_judge(project):
+    project.model = lambda request: "reworded" if request.system == REWORDED else "as it was"
+    case = {"id": "polite", "task": "Hello", "grader": {"type": "rubric", "criteria": "Is polite"}}
+    project.suite(cases=[case], judge="moody", deterministic=True)
+    project.write("conftest.py", CONFTEST)
+    branch_off(project)
+    project.write("triage/SKILL.md", REWORDED)
+    assert project.run("--skillopt-gate").ret == 0
+    assert project.report()["gate"]["noisy"] == ["polite"]
