@@ -61,3 +61,8 @@ def test_redacting_again_changes_nothing(pieces, gap):
 
 def test_a_long_value_is_hidden_to_its_end():
     assert redact(f"token={NOISE * 200} next") == "token=[REDACTED secret] next"
+
+
+@pytest.mark.parametrize("colour", ["\x1b[33m", "\x1b[m", "\x1b[38;5;208m"])
+def test_a_key_in_coloured_output_is_hidden(colour):
+    assert redact(colour + SECRETS["github"][0]) == f"{colour}[REDACTED GitHub token]"

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from skillopt_graders._grader import shortened
 from skillopt_graders._reply import Reply
 from skillopt_graders._text import graded_text
 from skillopt_graders._workspace import FILE_BYTES, read_start
@@ -29,14 +28,14 @@ def judge_prompt(reply: Reply, criteria: Sequence[str]) -> str:
     context = reply._context
     calls = "\n".join(
         f"{call.name}{' (failed)' if call.failed else ''}: "
-        + shortened(json.dumps(dict(call.arguments), ensure_ascii=False, default=str), CALL_CHARS)
+        + _clipped(json.dumps(dict(call.arguments), ensure_ascii=False, default=str), CALL_CHARS)
         for call in reply.tool_calls
     )
     blocks = [
-        ("task", shortened(context.task, TEXT_CHARS)),
-        ("reference", shortened(context.reference_text, TEXT_CHARS)),
-        ("reply", shortened(graded_text(reply), TEXT_CHARS)),
-        ("tool-calls", shortened(calls, ALL_CALLS_CHARS)),
+        ("task", _clipped(context.task, TEXT_CHARS)),
+        ("reference", _clipped(context.reference_text, TEXT_CHARS)),
+        ("reply", _clipped(graded_text(reply), TEXT_CHARS)),
+        ("tool-calls", _clipped(calls, ALL_CALLS_CHARS)),
         *(("file", file) for file in _files(reply, [*criteria, calls, reply.text])),
         ("criteria", "\n".join(f"{n}. {text}" for n, text in enumerate(criteria, 1))),
     ]
@@ -47,11 +46,16 @@ def judge_prompt(reply: Reply, criteria: Sequence[str]) -> str:
     return prompt.encode(errors="replace").decode()
 
 
+def _clipped(text: str, limit: int) -> str:
+    """Unlike a detail, this is shown to nobody, so it may cut a word."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit // 2) :]}"
+
+
 def _files(reply: Reply, mentions: Sequence[str]) -> Iterator[str]:
     """Each file under its path. Those named in `mentions` come first, as the room may run out."""
     if reply.workspace is None:
         return
-    mentions = [shortened(text, ALL_CALLS_CHARS) for text in mentions]
+    mentions = [_clipped(text, ALL_CALLS_CHARS) for text in mentions]
     names = sorted(
         _names(reply.workspace),
         key=lambda name: ([Path(name).name not in text for text in mentions], name),
@@ -66,7 +70,7 @@ def _files(reply: Reply, mentions: Sequence[str]) -> Iterator[str]:
         elif b"\0" in data:
             text = f"(binary, {len(data):,} bytes)"
         else:
-            text = shortened(data.decode("utf-8-sig", errors="replace"), FILE_CHARS)
+            text = _clipped(data.decode("utf-8-sig", errors="replace"), FILE_CHARS)
         room -= len(text)
         yield f"{name}\n{text}"
     if len(names) > FILES:

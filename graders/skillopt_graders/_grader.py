@@ -1,5 +1,6 @@
 """The base of every grader, and what one returns."""
 
+import string
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,8 @@ from pydantic import BaseModel, ConfigDict
 from skillopt_graders._reply import Reply
 
 Need = Literal["agent", "judge", "sandbox", "shell", "workspace"]
+
+_IN_A_KEY = string.ascii_letters + string.digits + "+/=._-"
 
 
 class GraderError(Exception):
@@ -91,5 +94,8 @@ def quoted(*texts: str) -> str:
 
 
 def shortened(text: str, limit: int = 200) -> str:
-    """The start and the end of a long text."""
-    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit // 2) :]}"
+    """The start and the end of a long text, in whole words: half a key would escape redaction."""
+    if len(text) <= limit:
+        return text
+    start, end = text[: limit // 2 + 1], text[-(limit // 2) - 1 :]
+    return f"{start.rstrip(_IN_A_KEY)[: limit // 2]}…{end.lstrip(_IN_A_KEY)[-(limit // 2) :]}"

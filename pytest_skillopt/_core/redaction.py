@@ -25,8 +25,8 @@ def _rule(label: str, hints: str, pattern: str) -> Rule:
     return Rule(label, tuple(hints.split()), re.compile(pattern, re.ASCII))
 
 
-# A token starts a word, which in JSON or URL text may follow an escape such as \n or %20.
-START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
+# A token starts a word, which may follow an escape: \n in JSON, %20 in a URL, [31m in a terminal.
+START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]|[\[\d]m)|(?<=%[0-9A-F]{2}))"
 PEM = r"[A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
 
 RULES = (

@@ -8,6 +8,7 @@ import pytest
 
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.text import shown
+from pytest_skillopt._reports.terminal import inert_line
 from pytest_skillopt._session import marked_tests
 from pytest_skillopt._session.catalog import BuiltIns, Catalog
 from pytest_skillopt._session.discovery import Discovery
@@ -55,7 +56,7 @@ class Collection:
             suite = self._suite_of(test)
             if suite and marked_tests.asks_for_cases(metafunc):
                 cases = marked_tests.lines_for(test, suite)
-                metafunc.parametrize("case", cases, ids=lambda case: case.id)
+                metafunc.parametrize("case", cases, ids=lambda case: inert_line(case.id))
         except InputError as error:
             raise pytest.Collector.CollectError(shown(str(error))) from None
 

@@ -78,7 +78,7 @@ class CaseFile(pytest.File):
             raise self.CollectError(shown(str(error))) from None
         for case in suite.cases if suite else ():
             if case.source == self.path:
-                name = shown(case.id.removeprefix(f"{self.path.name}:"))
+                name = inert_line(case.id.removeprefix(f"{self.path.name}:"))
                 yield CaseItem.from_parent(self, name=name, case=case, folder=self._folder)
 
 

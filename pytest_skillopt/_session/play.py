@@ -18,6 +18,7 @@ import pytest
 from pytest_skillopt._bench import Draw, Rollout
 from pytest_skillopt._core.calls import Request, Response
 from pytest_skillopt._core.errors import CaseError, SkilloptError
+from pytest_skillopt._core.redaction import redact
 from pytest_skillopt._core.text import shown
 from pytest_skillopt._modes.plain import NoCaseError
 from pytest_skillopt._rollouts.model import Call
@@ -40,7 +41,10 @@ _REPLY_OF_ANOTHER_SHAPE = re.compile(
     """,
     re.VERBOSE,
 )
+_WHOLE_TABLE = re.compile(r"\n *\+ +(?:where|and) +<built-in method \w+ of dict object> = .*")
+"""How pytest explains `ANSWERS.get(task)`: with every other case's task and answer."""
 _FEEDBACK = 4000
+_WHOLE_VALUES = 3
 
 
 class _PendingError(Failed):
@@ -83,6 +87,9 @@ class Play:
         stored = None if key in self._fetched else self.guarded(partial(target.stored, key))
         call = stored or self._obtain(key, partial(target.call, request, repeat))
         self._exchanges.append((request.prompt, call))
+        if redact(call.response.text) != call.response.text:
+            # For this pass. pytest shortens long values, and half a key would escape redaction.
+            self.item.config.option.verbose = _WHOLE_VALUES
         return call.response
 
     def ask_judge(
@@ -152,7 +159,7 @@ class Play:
             text = text.replace(str(folder), ".")
         text = re.sub(r"\x1b\[[\d;]*m| at 0x[0-9a-f]+", "", text)
         text = re.sub(r"(?<![^\s'\"])[^\s'\"]*/pytest-of-[^/]+/pytest-\d+/[^/\s'\"]+", ".", text)
-        return shown(text, _FEEDBACK)
+        return shown(_WHOLE_TABLE.sub("", text), _FEEDBACK)
 
 
 def _is_a_miss(raised: BaseException, scratch: list[Path]) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 import shutil
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -128,7 +128,8 @@ class Stage:
             option.verbose = 2
         try:
             # Through the hook, so that warning filters, timeouts and assertion diffs apply.
-            item.ihook.pytest_runtest_protocol(item=item, nextitem=item.parent)
+            with _without_colours(item.config):
+                item.ihook.pytest_runtest_protocol(item=item, nextitem=item.parent)
         finally:
             option.verbose = verbosity
             self.playing = None
@@ -153,3 +154,12 @@ class Stage:
     def _finish(self, play: Play, rollout: Rollout) -> None:
         self._unfinished.discard(play)
         play.future.set_result(rollout)
+
+
+@contextlib.contextmanager
+def _without_colours(config: pytest.Config) -> Iterator[None]:
+    """Escapes in a failed assert are spelled out, since a reply's look like pytest's own."""
+    with pytest.MonkeyPatch.context() as patch:
+        if config.pluginmanager.has_plugin("terminalreporter"):
+            patch.setattr(config.get_terminal_writer(), "code_highlight", False)
+        yield

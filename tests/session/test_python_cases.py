@@ -303,6 +303,7 @@ BROKEN = {
     "xfail": ("@pytest.mark.xfail", "agent('down')", "the service said no"),
     "files": ("", "(agent.workspace / 'f').touch(); agent('a')", "a chat model cannot see"),
     "no tools": ("", "graders.file_exists('f').check(agent('a'))", "workspace"),
+    "no calls": ("", "graders.tool_called('Bash', expect=False).check(agent('a'))", "no tools"),
     "timeout": ("", "agent('a'); pytest.fail('Timeout (>1s) from pytest-timeout.')", "Timeout"),
 }
 
@@ -410,3 +411,9 @@ def test_the_graders_fixture_needs_no_skill_or_flag(project):
     result.assert_outcomes(passed=1, failed=1)
     result.stdout.fnmatch_lines(["E*AssertionError: missing 'added'"])
     result.stdout.no_fnmatch_line("*_grader.py*")
+
+
+def test_pytests_own_colours_are_not_spelled_out(run):
+    result = run("def test_it(agent): assert agent('a').text == 'b'", "--color=yes")
+    result.stdout.fnmatch_lines(["*E *+ A*"])
+    assert "\\x1b" not in result.stdout.str()

@@ -159,3 +159,26 @@ def test_the_gate_names_the_tests_that_broke(project):
     result.assert_outcomes(passed=18, xfailed=6, failed=1)
     assert project.report()["verdict"] == "worse"
     result.stdout.fnmatch_lines(["*broke*test_routes?refund-0?*"])
+
+
+LOOKS_UP_ITS_ANSWER = """
+import pytest
+
+ANSWERS = {f"task number {number}": "billing" for number in range(9)}
+
+@pytest.mark.skill("triage")
+@pytest.mark.parametrize("task", ANSWERS)
+def test_it(agent, task):
+    assert ANSWERS.get(task) in agent(task).text
+"""
+
+
+def test_a_table_of_answers_does_not_show_the_optimizer_held_out_cases(project):
+    project.suite()
+    project.write("test_it.py", LOOKS_UP_ITS_ANSWER)
+    project.model = lambda request: '{"edits": [], "guidance": "", "notes": ""}'
+    project.run("--skillopt-train")
+    read = "".join(request.prompt for request in project.requests if request.purpose != "target")
+    seen = [f"test_it.py::test_it[task number {n}]" for n in range(9) if f"number {n}" in read]
+    assert seen == project.report()["splits"]["train"]
+    assert "assert 'billing' in" in read
