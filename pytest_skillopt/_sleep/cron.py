@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_skillopt._core.errors import InputError, Problem, SkilloptError
+from pytest_skillopt._core.files import make_private_folder
 from pytest_skillopt._sleep.config import HOME_VARIABLES, Config
 
 TAG = "# skillopt-sleep-project="
@@ -73,6 +74,10 @@ def scheduled(config: Config) -> list[str]:
 
 
 def schedule(config: Config, line: str) -> None:
+    try:  # Or git would see the log of a night that ends before it has made the folder.
+        make_private_folder(config.folder)
+    except OSError as error:
+        raise SkilloptError(f"cannot write in {config.folder}: {error.strerror}") from None
     others = b"".join(old for old in _read() if _key(old) != config.key)
     gap = b"\n" if others and not others.endswith(b"\n") else b""
     _write(others + gap + os.fsencode(line) + b"\n")

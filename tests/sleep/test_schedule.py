@@ -122,3 +122,12 @@ def test_mock_is_warned_of(tmp_path):
 def test_a_bad_time_or_a_secret_never_reaches_the_crontab(tmp_path, table, options):
     assert sleep("schedule", tmp_path, "--yes", *options).code == 2
     assert not table.exists()
+
+
+def test_rule_7_the_log_of_a_night_that_cannot_start_is_ignored_by_git(tmp_path, table):
+    project = made(tmp_path / "app")
+    subprocess.run(["git", "init", "--quiet"], cwd=project, check=True)
+    sleep("schedule", project, "--yes", "--tasks-file", tmp_path / "gone.json")
+    subprocess.run(["/bin/sh", "-c", as_cron_reads(table.read_text())], check=False)
+    assert "gone.json" in (project / ".skillopt-sleep" / "cron.log").read_text()
+    assert not subprocess.check_output(["git", "status", "--porcelain"], cwd=project)
