@@ -7,6 +7,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 
 from pytest_skillopt._bench import Question
+from pytest_skillopt._core.json_reply import object_schema
 from pytest_skillopt._core.prompts import render_prompt
 from pytest_skillopt._core.redaction import MARK
 from pytest_skillopt._sleep.corrections import CORRECTION_CHARS, Kind, checks_for
@@ -34,19 +35,14 @@ class _Lessons(BaseModel):
     lessons: list[_Lesson]
 
 
-def _object(**properties: Any) -> dict[str, Any]:
-    strict = {"required": list(properties), "additionalProperties": False}
-    return {"type": "object", "properties": properties, **strict}
-
-
 def _list(items: dict[str, Any]) -> dict[str, Any]:
     return {"type": "array", "items": items}
 
 
 _TEXT, _NUMBERS = {"type": "string"}, _list({"type": "integer"})
-_CHECK = _object(kind=_TEXT | {"enum": list(get_args(Kind))}, value=_TEXT)
-_LESSON = _object(corrected=_NUMBERS, also=_NUMBERS, checks=_list(_CHECK), criterion=_TEXT)
-SCHEMA = _object(lessons=_list(_LESSON))
+_CHECK = object_schema(kind=_TEXT | {"enum": list(get_args(Kind))}, value=_TEXT)
+_LESSON = object_schema(corrected=_NUMBERS, also=_NUMBERS, checks=_list(_CHECK), criterion=_TEXT)
+SCHEMA = object_schema(lessons=_list(_LESSON))
 
 
 def within(exchanges: Sequence[Exchange], size: int) -> list[Exchange]:

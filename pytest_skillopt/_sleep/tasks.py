@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from pytest_skillopt._suites.case import Split
+from pytest_skillopt._suites.splits import task_key
 from skillopt_graders import Grader
 from skillopt_graders._parse import BUILT_IN, parse_grader, type_name
 
@@ -76,7 +77,7 @@ class Task(BaseModel):
 
 def task_id(request: str) -> str:
     """The same for a request that is typed again, whatever its case and spacing."""
-    return "task-" + hashlib.sha256(" ".join(request.lower().split()).encode()).hexdigest()[:10]
+    return "task-" + hashlib.sha256(task_key(request).encode()).hexdigest()[:10]
 
 
 def words(text: str) -> set[str]:

@@ -65,12 +65,12 @@ class SleepTasksReader:
         return _case(keys, self._path, line, self._reviewed, self._make_id)
 
 
-def case_from_task(task: Mapping[str, Any], source: Path, *, reviewed: bool = True) -> Case:
+def case_from_task(task: Mapping[str, Any], source: Path) -> Case:
     """One task, as a tasks file holds it. Raises InputError."""
     try:
         if flaw := find_flaw(dict(task)):
             raise BadCaseError(flaw)
-        return _case(task, source, None, reviewed, IdMaker("task"))
+        return _case(task, source, None, reviewed=True, make_id=IdMaker("task"))
     except BadCaseError as error:
         raise InputError(*(Problem(source, *problem) for problem in error.problems)) from None
 
