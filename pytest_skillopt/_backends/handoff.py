@@ -12,7 +12,8 @@ from pytest_skillopt._core import limits
 from pytest_skillopt._core.calls import Request, Response
 from pytest_skillopt._core.errors import FatalError, InputError, PausedError
 from pytest_skillopt._core.files import make_private_folder, read_text, write_atomically
-from pytest_skillopt._core.text import fenced
+from pytest_skillopt._core.json_reply import object_in
+from pytest_skillopt._core.text import fenced, one_line
 
 
 class Handoff(Backend):
@@ -26,14 +27,30 @@ class Handoff(Backend):
         name = _name(request)
         question, answer = folder / f"{name}.request.md", folder / f"{name}.answer.md"
         try:
-            if reply := _read_answer(answer):
+            reply = _read_answer(answer)
+            flaw = reply and _flaw(reply, request)
+            if reply and not flaw:
                 return Response(reply)
             make_private_folder(folder.parent)
             make_private_folder(folder)
             write_atomically(question, _render(request, answer).encode(errors="replace"), 0o600)
         except OSError as error:
             raise FatalError(f"handoff: cannot write in {folder}: {error.strerror}") from None
-        raise PausedError(f"read {question}\n    and write the answer to {answer}")
+        unusable = f"{answer.name} cannot be used: {flaw}\n" if flaw else ""
+        raise PausedError(f"{unusable}read {question}\n    and write the answer to {answer}")
+
+
+def _flaw(reply: str, request: Request) -> str:
+    """Once a reply is stored its file is not read again, so a slip is caught before that."""
+    complaints = []
+    for key in (request.schema or {}).get("required", ()):
+        try:
+            object_in(reply, key)
+        except ValueError as error:
+            complaints.append(one_line(str(error), 300))
+        else:
+            return ""
+    return complaints[0] if complaints else ""
 
 
 def _read_answer(path: Path) -> str:

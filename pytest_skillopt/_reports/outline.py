@@ -24,9 +24,8 @@ class Line:
 
 
 def outline(report: Report) -> Iterator[Line]:
-    yield from (
-        Line("error:", quote=e) if "\n" in e else Line(f"error: {e}") for e in report.errors
-    )
+    label = "waiting:" if report.summary.startswith("Paused:") else "error:"
+    yield from (Line(label, quote=e) if "\n" in e else Line(f"{label} {e}") for e in report.errors)
     if report.training:
         yield from _training(report, report.training)
     if report.gate:

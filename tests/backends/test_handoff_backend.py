@@ -60,4 +60,17 @@ def test_different_requests_never_share_an_answer(tmp_path):
 @settings(max_examples=40)
 @given(st.lists(st.sampled_from(["```", "`", "~~~", "\n", "# x", "$form", " "])).map("".join))
 def test_no_text_leaves_its_fence(tmp_path, text):
-    assert blocks(pause(tmp_path, request(text, text))[0])[1:] == [text, text]
+    assert blocks(pause(tmp_path, request(text, text))[0])[1:] == [text.removesuffix("\n")] * 2
+
+
+@pytest.mark.parametrize(
+    ("slip", "why"), [('{"edits": [', "its JSON is not valid"), ("None.", "it holds no JSON")]
+)
+def test_an_answer_that_is_not_the_json_asked_for_can_be_mended_in_place(tmp_path, slip, why):
+    asked = request(schema={"type": "object", "required": ["patterns", "edits"]})
+    backend, answer = build("handoff", root=tmp_path), pause(tmp_path, asked)[1]
+    answer.write_text(slip)
+    with pytest.raises(PausedError, match=f"{answer.name} cannot be used: {why}"):
+        backend.complete(asked)
+    answer.write_text('Here:\n```json\n{"edits": []}\n```')
+    assert backend.complete(asked).text == answer.read_text()

@@ -63,3 +63,9 @@ def test_markdown_lists_errors_then_misses_and_counts_passes(project, run_mode):
         ["| c02", "error", "–"],
         ["| c01", "failed", "0.00"],
     ]
+
+
+def test_a_handoff_pause_is_not_called_an_error(run_mode):
+    result = run_mode("train", optimizer="handoff")
+    result.stdout.fnmatch_lines(["Paused: *", "waiting:", "  | read *.request.md"])
+    result.stdout.no_fnmatch_line("error:*")
