@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from pytest_skillopt._core.errors import FatalError, InputError, Problem
 from pytest_skillopt._core.files import write_atomically
+from pytest_skillopt._core.places import OUT_FOLDER
 from pytest_skillopt._reports.export import redacted, render_json
 from pytest_skillopt._reports.html.page import render_html
 from pytest_skillopt._reports.markdown import render_markdown
@@ -42,12 +43,21 @@ def write_report(
     report = redacted(report)
     views = ({TRAINING_REPORT: render_json} if BEST_SKILL in files else {}) | _VIEWS
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        make_out_folder(folder, root)
         with _alone_in(folder):
             _replace(folder, report, files, views)
     except OSError as error:
         raise FatalError(f"cannot write the report in {folder}: {error.strerror}") from None
     return report
+
+
+def make_out_folder(folder: Path, root: Path) -> None:
+    """Every run rewrites its reports, so the default folder starts out ignored by git."""
+    if folder.is_relative_to(default := root / OUT_FOLDER):
+        with suppress(FileExistsError):
+            default.mkdir(parents=True)
+            write_atomically(default / ".gitignore", b"*\n")
+    folder.mkdir(parents=True, exist_ok=True)
 
 
 def write_or_fail(

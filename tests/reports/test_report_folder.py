@@ -128,3 +128,14 @@ def test_the_manual_names_every_key_and_verdict():
     manual = (Path(__file__).parents[2] / "docs/reports.md").read_text()
     named = set(re.findall(r"`(\w+)`", manual.partition("## `report.json`")[2]))
     assert {*Report.model_fields, *CaseResult.model_fields, *get_args(Verdict)} <= named
+
+
+def test_git_ignores_the_default_folder_until_the_user_says_otherwise(project, run_mode):
+    run_mode("gate")
+    ignore = project.path / "skillopt-out/.gitignore"
+    assert ignore.read_text() == "*\n"
+    ignore.unlink()
+    project.run("--skillopt")
+    project.run("--skillopt", "--skillopt-out=elsewhere")
+    assert not ignore.exists()
+    assert names_in(project.path / "elsewhere") == {"triage"}

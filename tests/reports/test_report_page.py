@@ -135,7 +135,7 @@ def test_a_line_leads_to_its_step_and_its_case(run_mode, visit):
     page = visit()
     page.locator(".origin a.from").first.click()
     assert "--step=1" in page.inner_text(".step[open]")
-    assert " Proven on" in page.locator(".origin").first.inner_text()
+    assert "\nProven on" in page.locator(".origin").first.inner_text()
     link = page.locator(".origin a[data-case]").first
     link.click()
     assert page.inner_text("[aria-expanded=true]") == link.inner_text()
@@ -179,3 +179,15 @@ def test_ten_thousand_cases_are_drawn_a_page_at_a_time(project, visit):
     assert page.locator(ROWS).count() == 100
     page.fill("#search", "r9900.")
     assert page.locator(ROWS).all_inner_texts() == ["c9900"]
+
+
+def test_a_closed_row_shows_the_start_of_its_task_on_one_line(run_mode, visit):
+    run_mode("test", [topic_cases(1)[0] | {"task": "My refund\nis late. " * 200}])
+    page = visit()
+    page.set_viewport_size({"width": 360, "height": 700})
+    gist = page.locator(".gist")
+    assert gist.inner_text().startswith("My refund is late.")
+    assert gist.bounding_box()["height"] < 30
+    assert gist.bounding_box()["width"] < 360
+    page.locator(ROWS).click()
+    assert gist.is_hidden()

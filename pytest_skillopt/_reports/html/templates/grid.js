@@ -2,6 +2,7 @@
 
 const PAGE = 100;
 const FIRST_PAGE = 25;
+const GIST = 300;
 const { grid, rows } = JSON.parse(document.getElementById("data").textContent);
 const labels = new Map(grid.versions.map((version) => [version.id, version.label]));
 const byId = (id) => document.getElementById(id);
@@ -136,7 +137,9 @@ function rowView(row) {
     const attributes = result ? { class: `cell ${result.kind}` } : unrun;
     return element("td", {}, element("span", attributes, result?.text ?? "–"));
   });
-  const view = element("tr", {}, element("th", { scope: "row" }, opener, finding, tags), cells);
+  const gist = row.task && element("span", { class: "gist" }, row.task.slice(0, GIST));
+  const head = element("th", { scope: "row" }, opener, finding, tags, gist);
+  const view = element("tr", {}, head, cells);
   view.addEventListener("click", () => {
     const open = opener.getAttribute("aria-expanded") === "true";
     opener.setAttribute("aria-expanded", !open);
