@@ -78,6 +78,7 @@ def adopt(trained: Trained, live: Path, fixed: Path | None, *, force: bool) -> l
         *(f"caution: {caution}" for caution in against.cautions),
         *other,
         f"To take it back: {trained.command('adopt', *named, '--undo')}",
+        "Next: commit the skill and its cases. `skillopt gate` checks later edits against that.",
     ]
 
 

@@ -18,6 +18,7 @@ from pytest_skillopt._core.text import one_line, shown
 from pytest_skillopt._modes.job import usage_of
 from pytest_skillopt._modes.roles import named_optimizer
 from pytest_skillopt._modes.run import Run
+from pytest_skillopt._reports.folder import make_out_folder
 from pytest_skillopt._rollouts.model import Model
 
 _MOST_OF_A_CHECK = 20
@@ -44,7 +45,8 @@ def run_audit(
             rescorer = Rescorer(run, subject, trained)
         elif subject.is_fix:
             audit.notes.append("The fix was not scored, since that calls the target.")
-        audit.round = _round(audit, earlier, reviewed=bool(model), scored=bool(rescorer))
+        reviewer = one_line(model.backend.spec.model) if model else ""
+        audit.round = _round(audit, earlier, reviewer, scored=bool(rescorer), fresh=fresh)
         _carry_over_review(audit, earlier)
         if not audit.reviewer and not model:
             audit.notes.append(f"{_NOT_REVIEWED}: {why_not}.")
@@ -136,17 +138,20 @@ def _is_same_series(earlier: Audit, audit: Audit) -> bool:
     return earlier.skill == audit.skill and audit.started - earlier.started < _LIVE_ROUNDS_WITHIN
 
 
-def _round(audit: Audit, earlier: Sequence[Audit], *, reviewed: bool, scored: bool) -> int:
-    """An audit that did not finish is no round, and adding a review or a score completes one."""
+def _round(
+    audit: Audit, earlier: Sequence[Audit], reviewer: str, *, scored: bool, fresh: bool
+) -> int:
+    """An unfinished or repeated audit is no round, and adding a review or a score completes one."""
     for last in [each for each in earlier if not each.error][-1:]:
-        adds = (reviewed and not last.reviewer) or (scored and not last.rescoring)
-        completes = adds and last.sha256 == audit.sha256
-        return last.round + (not completes)
+        adds = (reviewer and not last.reviewer) or (scored and not last.rescoring)
+        repeats = reviewer == last.reviewer and not fresh
+        is_same = (adds or repeats) and last.sha256 == audit.sha256
+        return last.round + (not is_same)
     return 1
 
 
 def _save(subject: Subject, audits: list[Audit]) -> None:
-    subject.out.mkdir(parents=True, exist_ok=True)
+    make_out_folder(subject.out, subject.suite.root)
     write_audits(subject.out, audits)
     write_atomically(
         subject.out / AUDIT_REPORT, render_markdown(audits[-1]).encode(errors="replace")

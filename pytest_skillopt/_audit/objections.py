@@ -73,4 +73,4 @@ def _weigh_scores(
     if round(after - before, 9) < 0:
         found.refusals.append(f"The test score fell {found.scores}.")
     elif not gain.beyond_noise:
-        found.cautions.append("The gain is unconfirmed: the test split does not bear it out.")
+        found.cautions.append("The gain is unconfirmed: on the test split it is within noise.")

@@ -68,7 +68,7 @@ def named_run(given: Path) -> Path | None:
     """The output folder that a path names, itself or through one of its files."""
     path = absolute(given)
     if not path.exists():
-        fix = f"name a folder inside {OUT_FOLDER}, or a skill"
+        fix = f"name a skill, or the folder that `skillopt train` wrote inside {OUT_FOLDER}"
         raise InputError(Problem(given, "there is no such file or folder", fix))
     if path.is_dir():
         return path if (path / TRAINING_REPORT).exists() or not skill_file_in(path) else None

@@ -94,6 +94,8 @@ def _next_step(audit: Audit, subject: Subject) -> Iterator[str]:
     trained = subject.trained
     if audit.paused:
         yield "Next: answer the request, then run the same command again."
+    elif audit.error and not audit.reviewer and "review" in audit.usage:
+        yield "For another reviewer, add --model SPEC, or --model handoff if you have no key."
     elif trained is None and (subject.out / TRAINING_REPORT).exists():
         command = shlex.join(["skillopt", "audit", near(subject.out)])
         yield f"This was the live skill. To audit its training's result: {command}"

@@ -13,7 +13,15 @@ import yaml
 from pytest_skillopt._backends.defaults import default_optimizer, default_target
 from pytest_skillopt._case_files import skill_file_for
 from pytest_skillopt._core import limits
-from pytest_skillopt._core.errors import InputError, PausedError, Problem, did_you_mean
+from pytest_skillopt._core.errors import (
+    BackendError,
+    InputError,
+    PausedError,
+    Problem,
+    SkilloptError,
+    UnusableReplyError,
+    did_you_mean,
+)
 from pytest_skillopt._core.files import write_atomically
 from pytest_skillopt._core.places import absolute, near
 from pytest_skillopt._core.redaction import redact
@@ -35,6 +43,10 @@ from pytest_skillopt._suites.suite import case_files_in, load_settings
 
 _HERE = Path(__file__).parent
 _PLACEHOLDERS = "todo-*"
+_OTHER_DRAFTERS = (
+    "No cases or settings were written. To draft with another model, add --model SPEC, or\n"
+    "--model handoff if you have no key. For a template, give --no-model."
+)
 
 
 def skill_to_start(given: Path) -> Path:
@@ -90,6 +102,15 @@ class Starter:
         if (spec := named_optimizer(self._settings)) is None:
             return None
         self._file_for("drafts")
+        try:
+            new = self._drafts_by(spec, fresh=fresh)
+        except PausedError as error:
+            raise PausedError(f"{error}\n    then run the same command again") from None
+        except (BackendError, UnusableReplyError) as error:
+            raise SkilloptError(f"{error}\n{_OTHER_DRAFTERS}") from None
+        return new and NewCases(new.source, new.lines, [*new.notes, *self._optimizer_advice(spec)])
+
+    def _drafts_by(self, spec: ModelSpec, *, fresh: bool) -> NewCases | None:
         with Run(self._root, [self._settings], fresh=fresh) as run:
             model = run.model(spec, self._settings, backends=self._extensions().backends)
             if model.small:
@@ -99,8 +120,6 @@ class Starter:
             self._say(f"Drafting cases with {spec.model} ({model.backend.credential()})")
             try:
                 return draft_cases(model, self.skill, judged=self._has_judge())
-            except PausedError as error:
-                raise PausedError(f"{error}\n    then run the same command again") from None
             finally:
                 for line in usage_lines({"drafting": usage_of(model)}):
                     self._say(line)
@@ -174,10 +193,22 @@ class Starter:
 
     def _has_judge(self) -> bool:
         """Whether later runs can judge a rubric. They will not have this command's `--model`."""
+        saved, judge = load_settings(self._root, self._folder, []), self._later_optimizer()
+        return bool(saved.judge) or (judge is not None and judge.service != "local")
+
+    def _later_optimizer(self) -> ModelSpec | None:
         saved = load_settings(self._root, self._folder, [])
         target = self._settings.target or self._found_target()
-        judge = named_optimizer(saved.model_copy(update={"target": target}))
-        return bool(saved.judge) or (judge is not None and judge.service != "local")
+        return named_optimizer(saved.model_copy(update={"target": target}))
+
+    def _optimizer_advice(self, drafter: ModelSpec) -> list[str]:
+        if (later := self._later_optimizer()) is None or later.model == drafter.model:
+            return []
+        return [
+            f"\n--model is not saved, so {later.model} will propose edits and audit them.",
+            f"To keep {drafter.model}, make it the `optimizer` in "
+            f"{near(self._folder / SETTINGS_NAME)}.",
+        ]
 
     def _found_target(self) -> ModelSpec | None:
         with suppress(InputError):

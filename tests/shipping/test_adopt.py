@@ -27,6 +27,7 @@ def test_adopt_and_undo_keep_the_bytes_the_mode_and_the_link(project, train, liv
     result = skillopt("adopt", run)
     result.stdout.fnmatch_lines(["Updated *", "*from 0.00 to 1.00*", "caution: It is unaudited*"])
     result.stdout.no_fnmatch_line("*unconfirmed*")
+    assert result.outlines[-1].startswith("Next: commit")
     assert (result.ret, project.requests) == (0, [])
     assert real.read_bytes() == project.out("best_skill.md").read_bytes() != seed
     assert (live.is_symlink(), stat.S_IMODE(real.stat().st_mode)) == (True, 0o640)

@@ -196,3 +196,17 @@ def test_a_review_by_handoff(project, skillopt):
     request.with_name(request.name.replace("request", "answer")).write_text('{"findings": []}')
     result = skillopt("audit", "triage", "--model=handoff")
     result.stdout.fnmatch_lines(["*passed (0 FAIL, 0 WARN; round 1)"])
+
+
+def test_the_same_audit_again_is_no_new_round(train, findings, skillopt):
+    run = train()
+    findings.append(VAGUE)
+    for _ in range(2):
+        skillopt("audit", run).stdout.fnmatch_lines(["*round 1)", "Next: save a mended *"])
+    skillopt("audit", run, "--fresh").stdout.fnmatch_lines(["*round 2)"])
+
+
+def test_a_model_that_cannot_review_leads_to_another(project, skillopt):
+    project.suite()
+    project.model = lambda request: "billing"
+    skillopt("audit", "triage").stdout.fnmatch_lines(["error: *", "For another reviewer, *"])

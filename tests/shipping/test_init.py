@@ -190,3 +190,22 @@ def test_bad_input_is_refused_with_nothing_written(project, folder, skillopt, ar
     result = skillopt("init", *arguments)
     result.stderr.fnmatch_lines([message])
     assert (result.ret, files_under(project.path)) == (2, before)
+
+
+def test_a_target_that_cannot_draft_leads_to_the_other_ways(project, folder, skillopt):
+    project.model = lambda request: "billing"
+    result = skillopt("init", "triage", "--target=fake")
+    result.stderr.fnmatch_lines(["*could not be read*", "*--model handoff*--no-model*"])
+    assert (result.ret, [path.name for path in folder.iterdir()]) == (1, ["SKILL.md"])
+
+
+@pytest.mark.parametrize("target", ["fake", "cmd:cat"])
+def test_it_says_when_the_drafter_will_not_be_the_optimizer(folder, skillopt, target):
+    said = skillopt("init", "triage", "--model=fake", f"--target={target}").stdout.str()
+    assert ("--model is not saved, so cmd:cat will propose edits" in said) == (target != "fake")
+
+
+def test_an_agent_that_is_not_installed_leads_to_the_other_ways(folder, skillopt, monkeypatch):
+    monkeypatch.setenv("PATH", str(folder))
+    result = skillopt("init", "triage", "--target=claude-code")
+    result.stderr.fnmatch_lines(["*is not on PATH", "*--model handoff*--no-model*"])
