@@ -60,7 +60,7 @@ def _write_transcripts(home: Path, project: Path, size: int) -> list[Path]:
 
 def _time_both(home: Path, project: Path, paths: list[Path]) -> dict[str, float]:
     from pytest_skillopt._sleep.config import Config
-    from pytest_skillopt._sleep.mining import grouped, read_requests
+    from pytest_skillopt._sleep.mining import checkable, grouped, read_requests
     from pytest_skillopt._sleep.outlet import Outlet
     from pytest_skillopt._sleep.transcripts.harvest import Harvest
 
@@ -75,7 +75,7 @@ def _time_both(home: Path, project: Path, paths: list[Path]) -> dict[str, float]
 
         start = time.process_time()
         harvest = Harvest(Config(project=project, claude_home=str(home)), Outlet())
-        tasks = grouped(read_requests(harvest).tasks())
+        tasks = grouped(checkable(read_requests(harvest).exchanges))
         harvesting.append(time.process_time() - start)
         assert tasks
         assert len(harvest.read) == len(paths)

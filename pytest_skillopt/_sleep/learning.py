@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from pytest_skillopt._core.errors import BudgetError, SkilloptError, UnusableReplyError
+from pytest_skillopt._core.errors import BudgetError, SkilloptError
 from pytest_skillopt._core.text import count, estimate_tokens
 from pytest_skillopt._modes.job import usage_of
 from pytest_skillopt._modes.mode import overshoot_notes
@@ -18,7 +18,7 @@ from pytest_skillopt._sleep.checkouts import with_checkouts
 from pytest_skillopt._sleep.config import Config
 from pytest_skillopt._sleep.fitting import AGENT_SERVICES, LAST_CALL_ROOM, Estimator
 from pytest_skillopt._sleep.learned import LiveFile, block_of, read_live_file
-from pytest_skillopt._sleep.mining import Exchange
+from pytest_skillopt._sleep.mining import Exchange, checkable
 from pytest_skillopt._sleep.morning import Cost, Morning
 from pytest_skillopt._sleep.outlet import Outlet
 from pytest_skillopt._sleep.tasks import Task
@@ -48,7 +48,7 @@ class Learning:
 
     def mine(self, run: Run, exchanges: Sequence[Exchange]) -> list[Task]:
         """Heuristics stand in for `mock`, for a small model, and for what a prompt cannot hold."""
-        by_heuristics = [exchange.task for exchange in exchanges if exchange.task.is_checkable]
+        by_heuristics = checkable(exchanges)
         if self.config.is_mock or not any(map(lessons.said_next, exchanges)):
             return by_heuristics
         miner = optimizer_of(run, self.config)
@@ -59,12 +59,8 @@ class Learning:
         shown = lessons.within(exchanges, room)
         if left_out := len(exchanges) - len(shown):
             self.report.cut.append(f"{count(left_out, 'request')} mined without the model")
-        try:
-            mined = miner.ask_for(lessons.lessons_question(shown)) if shown else []
-        except UnusableReplyError as error:
-            self.report.notes.append(f"Mined by heuristics alone, since {error}.")
-            return by_heuristics
-        return mined + [e.task for e in exchanges[len(shown) :] if e.task.is_checkable]
+        mined = miner.ask_for(lessons.lessons_question(shown)) if shown else []
+        return mined + checkable(exchanges[len(shown) :])
 
     def learn(self, run: Run, cases: Sequence[Case]) -> None:
         config, report = self.config, self.report

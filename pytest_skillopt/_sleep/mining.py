@@ -36,8 +36,10 @@ class Requests:
     """The corrected ones first, and within each kind the newest."""
     cut: int = 0
 
-    def tasks(self) -> list[Task]:
-        return [exchange.task for exchange in self.exchanges if exchange.task.is_checkable]
+
+def checkable(exchanges: Iterable[Exchange]) -> list[Task]:
+    """The tasks that the heuristics alone give."""
+    return [exchange.task for exchange in exchanges if exchange.task.is_checkable]
 
 
 def read_requests(sessions: Iterable[Session]) -> Requests:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from pytest_skillopt._sleep.corrections import checks_in, is_correction
 from pytest_skillopt._sleep.lessons import lessons_question
-from pytest_skillopt._sleep.mining import Exchange, grouped, read_requests, recurring
+from pytest_skillopt._sleep.mining import Exchange, checkable, grouped, read_requests, recurring
 from pytest_skillopt._sleep.state import State
 from pytest_skillopt._sleep.tasks import Task, with_splits
 from pytest_skillopt._sleep.transcripts.session import Session
@@ -22,7 +22,7 @@ def mined(*conversations):
     for session, messages in zip(sessions, conversations, strict=True):
         for text in messages:
             session.typed(text, {})
-    return grouped(read_requests(sessions).tasks())
+    return grouped(checkable(read_requests(sessions).exchanges))
 
 
 @pytest.mark.parametrize(

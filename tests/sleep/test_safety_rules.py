@@ -221,13 +221,24 @@ def test_rule_10_a_failed_night_leaves_its_transcripts_for_the_next(project, mod
     assert "1 edit proposed" in sleep("run", project).out
 
 
+def test_rule_10_a_miner_that_cannot_be_read_fails_the_night(project, model):
+    write_corrections(project)
+    respond = model.respond
+    model.respond = lambda call: "I would rather not."
+    night = sleep("run", project)
+    assert night.code == 1
+    assert "could not be read, twice" in night.out + night.err
+    model.respond = respond
+    assert "1 edit proposed" in sleep("run", project).out
+
+
 def test_rule_11_a_mined_check_cannot_be_a_command(project, model):
     check = {"kind": "command", "value": f"touch {project / 'ran'}"}
     lessons = json.dumps({"lessons": [{"corrected": [1, 2], "checks": [check], "criterion": "a"}]})
     respond = model.respond
     model.respond = lambda call: lessons if "lessons" in str(call.schema) else respond(call)
     write_corrections(project)
-    assert "Mined by heuristics alone" in sleep("run", project).out
+    assert sleep("run", project, "--json").json["outcome"] == "failed"
     assert not (project / "ran").exists()
 
 
