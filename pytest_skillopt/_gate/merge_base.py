@@ -28,12 +28,16 @@ class MergeBase:
             cause = "the gate compares with an earlier commit, and git finds no repository here"
             raise InputError(Problem(root, cause, "check that `git status` works in this folder"))
         self.repository = Path(top).resolve()
+        if (head := self._ask("rev-parse", "--verify", "HEAD")) is None:
+            cause = "the gate compares with an earlier commit, and this branch has none"
+            raise InputError(Problem(root, cause, "commit the skill and its cases first"))
         self.ref = self._resolve(ref)
         if (commit := self._ask("merge-base", "--end-of-options", self.ref, "HEAD")) is None:
             cause = f"this clone has no commit that {self.ref} and HEAD share"
             fix = self._how_to_fetch(self.ref) if self._is_shallow else "name another ref"
             raise InputError(Problem(_FLAG, cause, fix))
         self.commit = commit
+        self.is_head = commit == head
         try:
             self._scratch = Scratch("base")
         except OSError as error:

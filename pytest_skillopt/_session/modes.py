@@ -62,11 +62,22 @@ class ModeMaker:
     def notes(self, modes: Sequence[Mode]) -> list[str]:
         """What concerns the run as a whole. It goes into the first suite's report too."""
         gates = [mode for mode in modes if isinstance(mode, Gate)]
-        if not gates or not (gone := suites_left_out(self._base, [g.baseline for g in gates])):
+        if not gates:
             return []
-        note = f"This change touches suites that have no verdict in this run: {listing(gone)}."
-        gates[0].report.notes.append(note)
-        return [shown(note)]
+        notes = []
+        if gone := suites_left_out(self._base, [gate.baseline for gate in gates]):
+            notes.append(
+                f"This change touches suites that have no verdict in this run: {listing(gone)}."
+            )
+        idle = self._base.is_head and not any(gate.cases() for gate in gates)
+        if idle and not self._base.has_changed(gate.suite.folder for gate in gates):
+            notes.append(
+                "The merge base is HEAD, so only uncommitted changes count. To judge the last "
+                "commit, pass --skillopt-base=HEAD~1."
+            )
+        gates[0].report.notes += notes
+        # Among several suites, an unchanged one prints no notes.
+        return list(map(shown, notes)) if len(gates) > 1 else []
 
     @cached_property
     def _base(self) -> MergeBase:

@@ -172,3 +172,22 @@ def test_a_skill_of_more_files_than_a_command_line_should_name(project):
     branch_off(project)
     project.write("references/7.md", "other text")
     assert "changed: references/7.md." in gate(project, suite="_root")[1]["notes"][0]
+
+
+def test_a_change_committed_on_main_is_told_how_to_be_judged(repo):
+    repo.git("switch", "--quiet", "main")
+    repo.write("triage/SKILL.md", WITHOUT_REFUNDS)
+    assert not gate(repo)[1]["notes"]
+    commit(repo)
+    result, report = gate(repo)
+    assert report["verdict"] == "unchanged"
+    flag = re.search(r"pass (--skillopt-base=\S+)\.", result.stdout.str())[1]
+    assert gate(repo, flag)[1]["verdict"] == "worse"
+
+
+def test_a_repository_without_a_commit_is_told_to_make_one(project):
+    trained_suite(project)
+    project.git("init", "--quiet")
+    result = project.run("--skillopt-gate")
+    assert result.ret == 2
+    result.stdout.fnmatch_lines(["*commit the skill and its cases first*"])
