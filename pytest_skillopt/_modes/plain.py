@@ -92,6 +92,8 @@ def conclude(report: Report, expected: int) -> None:
         unrun = f", and {expected - len(cases):,} did not run" if len(cases) < expected else ""
         named = f"; errors in {listing((case.id for case in errors), 4)}" if errors else ""
         report.summary = f"{tally}{unrun}{named}."
+        if not expected:
+            report.summary = "No case was scored: each test skipped, or said nothing of the skill."
         report.errors = report.errors or list(dict.fromkeys(case.detail for case in errors))[:3]
         return
     report.scores["skill"] = score = fmean(case.hard or 0 for case in cases)

@@ -128,7 +128,7 @@ class Execution:
         pytest_private.drop_repeated_warnings(self._config)
         modes = self._modes.values()
         for mode in modes:
-            if isinstance(mode, Plain) and not mode.finished and (mode.cases() or self._meeting):
+            if isinstance(mode, Plain) and not mode.finished:
                 if interrupted:
                     mode.fail(StoppedError("interrupted"))
                 mode.finish()

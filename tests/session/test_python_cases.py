@@ -342,6 +342,12 @@ def test_tests_that_say_nothing_of_the_skill_are_not_scored(project, run):
     assert (result.ret, project.report()["summary"]) == (0, "1 of 1 case passed: a score of 1.00.")
 
 
+def test_a_run_that_scores_no_case_is_no_pass(project, run):
+    result = run(NO_CASES, "-k", "test_skips")
+    assert (result.ret, project.report()["verdict"]) == (1, "incomplete")
+    result.stdout.fnmatch_lines(["No case was scored*"])
+
+
 def test_under_min_score_a_known_miss_counts(project, run):
     run(NO_CASES, min_score=0.6).assert_outcomes(passed=3, skipped=2, xfailed=1, failed=1)
     run(NO_CASES, "--lf", min_score=0.6).assert_outcomes(failed=1)
