@@ -55,7 +55,7 @@ class Anthropic(Hosted):
         return {key: value for key, value in super().identity().items() if key != "temperature"}
 
     def credential(self) -> str:
-        return super().credential().replace("no key", "the SDK's active profile", 1)
+        return super().credential().replace("no key", "no key, or an SDK profile", 1)
 
     def _connect(self, key: str | None, **options: Any) -> tuple[ModuleType, Any]:
         import anthropic

@@ -18,7 +18,7 @@ CHOICES = """name one with --skillopt-target, or as `target` in skillopt.yaml:
         claude-code, codex, copilot   an agent that is installed and logged in
         anthropic:MODEL               with ANTHROPIC_API_KEY set
         openai:MODEL                  with OPENAI_API_KEY or OPENAI_BASE_URL set
-        local                         no key; pip install 'pytest-skillopt[local]'
+        local                         no key; needs the extra pytest-skillopt[local]
         cmd:COMMAND                   any program
         handoff                       requests as files, answered by you or your agent"""
 

@@ -83,7 +83,7 @@ class OpenAI(Hosted):
         except ImportError:
             raise FatalError(
                 f"{self.spec.model}: the `openai` package is not installed\n"
-                "    fix: pip install 'pytest-skillopt[openai]'"
+                "    fix: install this package again, with its extra: pytest-skillopt[openai]"
             ) from None
         return openai, openai.OpenAI(api_key=key or "none", base_url=self.url, **options)
 

@@ -207,6 +207,10 @@ class Train(Mode):
         if gain.beyond_noise:
             return "improved", f"The test {score} rose {change}."
         few = " So few cases can never show a gain." * (gain.cases < FEWEST_TO_SHOW_A_GAIN)
+        if after > before:
+            return "unconfirmed", (
+                f"The test {score} rose {change}. That could be chance: more cases would tell.{few}"
+            )
         return "unconfirmed", (
             f"Edits were accepted, but the test split does not bear them out. "
             f"Its {score} went {change}.{few}"

@@ -69,7 +69,10 @@ class Trainer:
         finally:
             self._note_optimizer()
         if self._optimizer.complaints and not self._optimizer.usable:
-            raise UnusableReplyError("the optimizer gave nothing usable, so nothing was trained")
+            raise UnusableReplyError(
+                "the optimizer gave nothing usable, so nothing was trained\n"
+                "    fix: name a stronger `optimizer`, or `handoff`"
+            )
 
     def _run_epochs(self, gate: Gate) -> None:
         epochs = plan_epochs(self._splits.train, self._settings)
@@ -174,10 +177,11 @@ class Trainer:
 
     def _note_optimizer(self) -> None:
         notes, optimizer = self.history.notes, self._optimizer
-        notes += [f"An optimizer reply was unusable, twice ({c})." for c in optimizer.complaints]
+        complaints = dict.fromkeys(optimizer.complaints)
+        notes += [f"An optimizer reply was unusable, twice ({each})." for each in complaints]
         if not optimizer.usable and not optimizer.complaints:
             notes.append("The optimizer was never called, or has not answered.")
-        elif not any(True for _ in self.history.edits()):
+        elif self.history.steps and not any(True for _ in self.history.edits()):
             notes.append("The optimizer proposed no usable edit.")
 
 

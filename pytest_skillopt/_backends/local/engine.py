@@ -70,7 +70,7 @@ class Engine:
             cause = f"cannot load the model: {str(error).strip()[:600]}"
             fix = "check its name, the network and the free memory"
             if isinstance(error, ImportError):
-                fix = "pip install 'pytest-skillopt[local]'"
+                fix = "install this package again, with its extra: pytest-skillopt[local]"
             raise FatalError(f"local:{self._source}: {cause}\n    fix: {fix}") from None
 
     def _refuse_all(self, message: str) -> None:
