@@ -35,21 +35,20 @@ class Service:
         self._failures_in_a_row = 0
 
     def complete(self, request: Request) -> Response:
-        failures = 0
+        failures, successes = 0, self._successes
         while True:
-            successes = self._successes
             try:
                 return self._attempt(request)
             except TransientError as error:
                 wait = max(error.retry_after or 0, _backoff(failures))
-                if failures >= self._retries or wait > _LONGEST_RETRY_AFTER:
-                    raise self._give_up(error, failures + 1) from None
+                # Turned away while others got through: we asked too much, and nothing is down.
+                crowded_out = error.rate_limited and self._successes > successes
+                failures, successes = failures + (not crowded_out), self._successes
+                if failures > self._retries or wait > _LONGEST_RETRY_AFTER:
+                    raise self._give_up(error, failures) from None
                 if error.rate_limited and not self._in_flight:
                     self._paused_until = time.monotonic() + wait
                 self._halt.sleep(wait)
-                # Turned away while others got through: we asked too much, and nothing is down.
-                crowded_out = error.rate_limited and self._successes > successes
-                failures += not crowded_out
 
     def _attempt(self, request: Request) -> Response:
         with self._room:

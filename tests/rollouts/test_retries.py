@@ -75,6 +75,23 @@ def test_concurrency_backs_off_to_what_the_server_allows_and_recovers(project):
     assert seen["peak"] > 4
 
 
+def test_a_refusal_while_other_calls_get_through_uses_up_no_retry(project):
+    refused, served = [], threading.Semaphore(0)
+
+    def model(request):
+        if not refused:
+            refused.append(request)
+            assert all(served.acquire(timeout=60) for _ in range(2))
+            raise TransientError("429", rate_limited=True)
+        served.release()
+        return "ok"
+
+    project.model = model
+    project.suite(cases=topic_cases(3, grader=ANY))
+    project.run("--skillopt", workers=2, retries=0).assert_outcomes(passed=3)
+    assert len(project.requests) == 4
+
+
 def test_after_a_refusal_of_everything_concurrency_is_soon_back(project):
     """Adding one call a round would take 120 calls to get back to 16."""
     seen, changed = {"refused": 0, "now": 0, "served": 0, "back_after": None}, threading.Condition()
