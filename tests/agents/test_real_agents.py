@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -176,6 +177,28 @@ def test_a_script_that_cannot_be_sandboxed_is_an_error(
     server.script = steps(Run(f"sh {SKILL_HOME[service]}/skills/greet/scripts/make.sh"), "Done.")
     with pytest.raises(BackendError, match="permissions: full"):
         build().complete(task(skill=skill()))
+
+
+def test_commands_run_however_deep_the_temporary_folder_lies(build, server, tmp_path, monkeypatch):
+    deep = tmp_path / ("deep" * 30)
+    deep.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(deep))
+    server.script = steps(Run("sh go.sh"), "Done.")
+    response = sandboxed(build()).complete(task(files={"go.sh": File(b"mktemp > made.txt")}))
+    made = Path(response.files["made.txt"].data.decode().strip())
+    assert made.is_absolute()
+    assert not made.parent.exists()
+
+
+@pytest.mark.parametrize("service", ["claude-code"])
+def test_a_sandbox_that_fails_to_start_is_an_error(build, server, tmp_path, monkeypatch):
+    too_deep_for_sockets = tmp_path / ("deep" * 30)
+    too_deep_for_sockets.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(too_deep_for_sockets))
+    monkeypatch.setattr("pytest_skillopt._backends.agents.scratch._LONGEST_SOCKET_PARENT", 999)
+    server.script = steps(Run("touch made.txt"), "Done.")
+    with pytest.raises(BackendError, match="failed to initialize"):
+        sandboxed(build()).complete(task())
 
 
 def test_the_users_own_setup_stays_out_and_no_transcript_is_left(build, server, tmp_path):

@@ -12,7 +12,12 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from pytest_skillopt._backends.agents import environment
-from pytest_skillopt._backends.agents.scratch import scratch_folder, scratch_parent, sweep
+from pytest_skillopt._backends.agents.scratch import (
+    scratch_folder,
+    scratch_parent,
+    sweep,
+    temporary_folder,
+)
 from pytest_skillopt._backends.agents.stream import Event, Outcome, read_events
 from pytest_skillopt._backends.agents.workspace import Workspace
 from pytest_skillopt._backends.base import Backend
@@ -114,10 +119,10 @@ class Agent(Backend):
         if self.spec.api_key_env and not self.key:
             raise FatalError(f"{self.spec.api_key_env} is not set\n    fix: put the key in it")
         try:
-            with self.scratch() as scratch:
+            with self.scratch() as scratch, temporary_folder(self._scratch_parent) as temporary:
                 workspace = Workspace(request, scratch, self.skill_homes, self.env, self.timeout)
                 call = Call(request, scratch, workspace)
-                return self._response(call, self._run(call))
+                return self._response(call, self._run(call, temporary))
         except OSError as error:
             raise BackendError(f"{self.program}'s workspace failed: {error}") from None
         except BackendError as error:
@@ -162,10 +167,8 @@ class Agent(Backend):
         except ProcessError as error:
             raise FatalError(f"`{' '.join(argv)}` {error}") from None
 
-    def _run(self, call: Call) -> Outcome:
+    def _run(self, call: Call, temporary: Path) -> Outcome:
         launch = self.launch(call)
-        temporary = call.scratch / "tmp"
-        temporary.mkdir()
         if self._closed:
             raise BackendError("it was interrupted")
         try:

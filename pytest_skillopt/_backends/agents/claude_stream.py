@@ -13,6 +13,7 @@ FATAL_KINDS = {
     "billing_error": BILLING,
     "model_not_found": MODEL,
 }
+SANDBOX_FAILED = "Sandbox is required but failed to initialize"
 
 
 def read(events: list[Event]) -> Outcome:
@@ -35,6 +36,11 @@ def read(events: list[Event]) -> Outcome:
                             outcome.text = text
                         case {"id": str(key), "name": str(name), "input": dict(arguments)}:
                             calls[key] = ToolCall(name, arguments, failed=True)
+                        case {"is_error": True, "content": str(text)} if text.startswith(
+                            SANDBOX_FAILED
+                        ):
+                            fix = "check that `bwrap` and `socat` work, or set `permissions: full`"
+                            raise BackendError(f"{text.partition('. ')[0]}\n    fix: {fix}")
                         case {"tool_use_id": str(key)} if key in calls:
                             calls[key] = replace(calls[key], failed=bool(block.get("is_error")))
     if result is None:

@@ -8,10 +8,17 @@ from pytest_skillopt._backends.agents import worktree
 from skillopt_graders import _scratch
 
 _KIND = "ws"
+_LONGEST_SOCKET_PARENT = 40
 
 
 def scratch_folder(parent: Path) -> _scratch.Scratch:
     return _scratch.Scratch(_KIND, parent, worktree.unregister)
+
+
+def temporary_folder(parent: Path) -> _scratch.Scratch:
+    """An agent's TMPDIR. Claude Code's sandbox puts sockets in it, whose paths must be short."""
+    is_short = len(os.fsencode(parent)) <= _LONGEST_SOCKET_PARENT
+    return scratch_folder(parent if is_short else Path("/tmp"))
 
 
 def sweep(parent: Path) -> None:
