@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 
+import psutil
+
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 0.5
 _CHUNK_BYTES = 65_536
@@ -158,7 +160,9 @@ def _send(descriptor: int, data: memoryview) -> memoryview:
 
 
 def _end(*processes: Popen[bytes]) -> None:
-    # SIGTERM first lets an agent end the tools that it started in groups of their own.
+    running = [process for process in processes if process.returncode is None]
+    # Agents start their tools in groups of their own, and do not always end them in time.
+    descendants = [child for process in running for child in _descendants(process)]
     deadline = time.monotonic() + _GRACE_SECONDS
     try:
         for process in processes:
@@ -169,6 +173,16 @@ def _end(*processes: Popen[bytes]) -> None:
     finally:
         for process in processes:
             _signal_group(process, signal.SIGKILL)
+        for child in descendants:
+            with suppress(psutil.Error):
+                child.kill()
+
+
+def _descendants(process: Popen[bytes]) -> list[psutil.Process]:
+    try:
+        return psutil.Process(process.pid).children(recursive=True)
+    except psutil.Error:
+        return []
 
 
 def _signal_group(process: Popen[bytes], number: int) -> None:

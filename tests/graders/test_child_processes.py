@@ -80,6 +80,18 @@ def test_a_timeout_ends_the_group(tmp_path, start):
     assert child_ends(tmp_path)
 
 
+def test_an_interruption_ends_a_child_that_left_the_group(tmp_path):
+    detach = "import os, sys; os.setsid(); os.execvp('sh', ['sh', '-c', sys.stdin.read()])"
+    with ThreadPoolExecutor() as pool:
+        script = f'{sys.executable} -c "{detach}"; true'
+        run = pool.submit(shell, script, tmp_path, stdin=f"{STUBBORN_CHILD}; wait".encode())
+        assert eventually((tmp_path / "pid").exists)
+        end_all_processes()
+        with pytest.raises(ProcessError, match="interrupted"):
+            run.result()
+    assert child_ends(tmp_path)
+
+
 def test_a_background_child_neither_delays_nor_outlives_the_program(tmp_path):
     assert shell(f"{STUBBORN_CHILD}; echo done", tmp_path).stdout == b"done\n"
     assert child_ends(tmp_path)
