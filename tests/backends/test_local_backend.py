@@ -90,7 +90,7 @@ def test_missing_libraries_get_the_install_command(monkeypatch):
     monkeypatch.delitem(sys.modules, "pytest_skillopt._backends.local.loading", raising=False)
     with closing(build("local")) as backend:
         for _ in range(2):
-            with pytest.raises(FatalError, match=r"pip install 'pytest-skillopt\[local\]'"):
+            with pytest.raises(FatalError, match=r"its extra: pytest-skillopt\[local\]"):
                 backend.complete(request())
     assert not engine_threads()
 

@@ -122,6 +122,8 @@ def test_main_fills_the_store_and_a_pull_request_pays_for_its_own_side(project, 
 
 @pytest.mark.slow
 def test_a_fork_passes_until_it_changes_a_skill(project, github):
+    project.write("README.md", "Nothing to do with the skill.\n")
+    commit(project)
     job = github("pull_request", fork=True)
     assert (job.failed, job.summary) == (False, "# Skill gate: unchanged\n\n- triage: unchanged\n")
     change(project, REWORDED)
