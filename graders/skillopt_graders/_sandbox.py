@@ -36,7 +36,7 @@ def sandboxed(
     options = [*_ISOLATION.split(), *_SYSTEM.split()]
     for folder in filter(Path.is_dir, _EMPTIED):
         options += ["--tmpfs", str(folder)]
-    for folder in (Path(sys.prefix), cwd, *readable):
+    for folder in (Path(sys.prefix), Path(sys.base_prefix), cwd, *readable):
         if any(emptied in folder.parents for emptied in _EMPTIED):
             options += ["--ro-bind", str(folder), str(folder)]
     for folder in writable:

@@ -38,7 +38,7 @@ def test_a_config_file_reads_as_people_save_it(project, name, data):
         (b'{"backend": "anthropic:a", "model": "b"}', "already names its model"),
         (b'{"target_skill_path": "CLAUDE.md"}', "this is the memory file"),
         (b"[]", "not a mapping"),
-        (b"[" * 5000, "nested"),
+        (b"[" * 5000 + b"]" * 5000, "nested"),
         ("{}".encode("utf-16"), "UTF-16"),
     ],
     ids=lambda value: str(value)[:30],
