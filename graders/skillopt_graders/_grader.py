@@ -35,7 +35,6 @@ class Grader(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
-        use_attribute_docstrings=True,
         allow_inf_nan=False,
         serialize_by_alias=True,
         defer_build=True,

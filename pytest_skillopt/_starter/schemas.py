@@ -4,8 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from pydantic.json_schema import GenerateJsonSchema
-
+from pytest_skillopt._core.documented import Documented
 from pytest_skillopt._core.files import make_private_folder, write_atomically
 from pytest_skillopt._modes.extensions import BUILT_INS
 from pytest_skillopt._rollouts.store import FOLDER
@@ -18,9 +17,11 @@ CASE_SCHEMA = "case.schema.json"
 
 
 def generated() -> dict[str, str]:
-    settings: dict[str, Any] = {"$schema": GenerateJsonSchema.schema_dialect}
+    settings: dict[str, Any] = {"$schema": Documented.schema_dialect}
     # A file of comments alone is null to an editor, and is no settings to us.
-    settings |= Settings.model_json_schema() | {"type": ["object", "null"]}
+    settings |= Settings.model_json_schema(schema_generator=Documented) | {
+        "type": ["object", "null"]
+    }
     case = case_json_schema(BUILT_INS.graders)
     schemas = {SETTINGS_SCHEMA: settings, CASE_SCHEMA: case}
     return {name: json.dumps(schema, indent=1) + "\n" for name, schema in schemas.items()}

@@ -19,9 +19,7 @@ class Price(BaseModel):
 class ModelSpec(BaseModel):
     """One role's model. In settings, a plain string stands for `model` alone."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     model: str = ""
     """`SERVICE` or `SERVICE:NAME`, such as `anthropic:claude-haiku-5-5` or `local`."""

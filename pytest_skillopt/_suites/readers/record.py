@@ -89,9 +89,7 @@ Items = Annotated[list[Any], BeforeValidator(_listed)]
 class Record(BaseModel):
     """One case as a format spells it. Keys that it does not declare become metadata."""
 
-    model_config = ConfigDict(
-        extra="allow", strict=True, use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(extra="allow", strict=True, defer_build=True)
 
     @property
     def metadata(self) -> dict[str, Any]:

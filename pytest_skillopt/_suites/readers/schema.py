@@ -3,14 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+from pydantic.json_schema import models_json_schema
 
+from pytest_skillopt._core.documented import Documented
 from pytest_skillopt._suites.readers.native import CaseLine
 from skillopt_graders import Grader
 
 
 def case_json_schema(types: Mapping[str, type[Grader]]) -> dict[str, Any]:
-    references, shared = models_json_schema([(kind, "validation") for kind in types.values()])
+    references, shared = models_json_schema(
+        [(kind, "validation") for kind in types.values()], schema_generator=Documented
+    )
     definitions = shared["$defs"]
     choices = []
     for name, kind in types.items():
@@ -25,12 +28,12 @@ def case_json_schema(types: Mapping[str, type[Grader]]) -> dict[str, Any]:
         "properties": {"type": {"enum": list(types)}},
         "allOf": choices,
     }
-    schema = CaseLine.model_json_schema()
+    schema = CaseLine.model_json_schema(schema_generator=Documented)
     keys = schema["properties"]
     keys["grader"]["$ref"] = "#/$defs/Grader"
     keys["question"] = {"type": "string", "description": "Another name for `task`."}
     return {
-        "$schema": GenerateJsonSchema.schema_dialect,
+        "$schema": Documented.schema_dialect,
         **schema,
         "title": "Case",
         "required": ["grader"],
