@@ -62,6 +62,7 @@ class Run:
         )
         self._services: dict[str, Service] = {}
         self._clusters: dict[str, Cluster] = {}
+        self._interrupted = False
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -89,10 +90,11 @@ class Run:
 
     def stop(self, interrupted: bool = False) -> None:
         """Start no more calls. Those in flight are paid for, so wait for them, or only briefly."""
+        self._interrupted |= interrupted
         reason = "interrupted" if interrupted else "the run ended before this was done"
         self.shared.halt.set(StoppedError(reason))
         try:
-            if not interrupted:
+            if not self._interrupted:
                 self.shared.pool.close()
         finally:
             end_all_processes()

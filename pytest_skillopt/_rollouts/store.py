@@ -68,7 +68,7 @@ class Store:
 
     def get(self, key: str) -> tuple[Response, float] | None:
         """The response, and when it was stored."""
-        with self._database() as db:
+        with self._explaining_errors(), self._lock, self._database() as db:
             db.execute("BEGIN")  # So that no pruning comes between the row and its files.
             row = db.execute("SELECT response, created FROM calls WHERE key = ?", [key]).fetchone()
             return row and (_load_response(db, row[0]), row[1])
@@ -78,7 +78,7 @@ class Store:
         files = [_system(request), *skill.values(), *request.files.values()]
         blobs = {file.digest: file.data for file in (*files, *response.files.values())}
         row = [key, time.time(), model, json.dumps(_describe(request)), _dump_response(response)]
-        with self._database() as db:
+        with self._explaining_errors(), self._lock, self._database() as db:
             db.execute("INSERT OR REPLACE INTO calls VALUES (?, ?, ?, ?, ?)", row)
             db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blobs.items())
             db.executemany(
@@ -86,35 +86,35 @@ class Store:
             )
 
     def forget(self, key: str) -> None:
-        with self._database() as db:
+        with self._explaining_errors(), self._lock, self._database() as db:
             db.execute("DELETE FROM calls WHERE key = ?", [key])
 
     def find(self, prefix: str) -> list[StoredCall]:
         """The first few calls whose key starts so."""
         query = "SELECT * FROM calls WHERE key BETWEEN ? AND ? LIMIT 5"
-        with self._database() as db:
+        with self._explaining_errors(), self._lock, self._database() as db:
             db.execute("BEGIN")
             return [_load_call(db, *row) for row in db.execute(query, [prefix, f"{prefix}~"])]
 
     def note_test_opened(self, suite: str) -> int:
         """Count one more scoring of a suite's test split, and return how many there have been."""
-        with self._database() as db:
+        with self._explaining_errors(), self._lock, self._database() as db:
             db.execute("INSERT INTO test_openings VALUES (?, ?)", [suite, time.time()])
             query = "SELECT count(*) FROM test_openings WHERE suite = ?"
             return int(db.execute(query, [suite]).fetchone()[0])
 
     def census(self) -> list[tuple[str, int, float]]:
         """Each model, its number of calls, and the time of its oldest."""
-        with self._database() as db:
+        with self._explaining_errors(), self._lock, self._database() as db:
             query = "SELECT model, count(*), min(created) FROM calls GROUP BY model ORDER BY model"
             return db.execute(query).fetchall()
 
     def prune(self, before: float) -> int:
         """Delete the calls made before a time, and return their number."""
-        with self._database() as db:
+        with self._explaining_errors(), self._lock, self._database() as db:
             deleted = db.execute("DELETE FROM calls WHERE created < ?", [before]).rowcount
             db.execute("DELETE FROM blobs WHERE digest NOT IN (SELECT digest FROM call_blobs)")
-        with self._database() as db:
+        with self._explaining_errors(), self._lock, self._database() as db:
             db.execute("VACUUM")
         return deleted
 
@@ -124,13 +124,15 @@ class Store:
                 self._connection.close()
             self._connection = None
 
+    def _database(self) -> sqlite3.Connection:
+        """Callers take the lock themselves: Ctrl-C can strand a generator that holds one."""
+        self._connection = self._connection or self._connect()
+        return self._connection
+
     @contextmanager
-    def _database(self) -> Iterator[sqlite3.Connection]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
-            with self._lock:
-                self._connection = self._connection or self._connect()
-                with self._connection:
-                    yield self._connection
+            yield
         except (
             OSError,
             sqlite3.Error,
