@@ -33,7 +33,10 @@ def interrupted_at(moment, action):
     """The exception, whose traceback keeps every frame alive, as pytest's does. Or None."""
     moments = itertools.count()
 
-    def strike(frame, event, _):
+    def strike(frame, event, function):
+        # Python holds a signal back until a `with` is entered, except on 3.14 (CPython gh-148874).
+        if event == "c_return" and function.__name__ == "__enter__":
+            return
         if event in ("call", "c_return") and next(moments) == moment:
             raise KeyboardInterrupt
 
