@@ -3,9 +3,13 @@
 import re
 from pathlib import Path
 
+YAML_SUFFIXES = (".yaml", ".yml")
+CASE_SUFFIXES = (".json", ".jsonl", *YAML_SUFFIXES)
+"""A file with one of these endings is read as cases when it is named, whatever its name."""
+
 _CASE_FILE_NAME = re.compile(
     r"""
-      (.+\.)? cases \.jsonl?
+      (.+\.)? cases \.(jsonl? | ya?ml)
     | evals \.json
     | trigger [-_] (evals? | eval[-_]set | queries) \.json | eval [-_] queries \.json
     | (skillopt-)? benchmark \.jsonl | held-out \.jsonl

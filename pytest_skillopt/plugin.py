@@ -58,12 +58,12 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if file_path.suffix not in (".json", ".jsonl"):
+    if file_path.suffix == ".py":
         return None
-    from pytest_skillopt._case_files import is_case_file_name
+    from pytest_skillopt._case_files import CASE_SUFFIXES, is_case_file_name
 
     folders = (parent.config.rootpath, file_path.parent, file_path.parent.parent)
-    if parent.session.isinitpath(file_path) or (
+    if (file_path.suffix in CASE_SUFFIXES and parent.session.isinitpath(file_path)) or (
         is_case_file_name(file_path.name) and _asked_for(parent.config, *folders)
     ):
         return _collection(parent.config).case_file(file_path, parent)

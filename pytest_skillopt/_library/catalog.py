@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_skillopt._case_files import is_case_file_name, is_suite, suite_folder_of
+from pytest_skillopt._case_files import CASE_SUFFIXES, is_case_file_name, is_suite, suite_folder_of
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._library.discovery import Found
 from pytest_skillopt._library.options import Options
@@ -45,7 +45,7 @@ class Catalog:
     def case_files(self, found: Found) -> list[Path]:
         """Those that were found or named."""
         paths = self._options.paths
-        named = [path for path in paths if path.suffix in (".json", ".jsonl") and path.is_file()]
+        named = [path for path in paths if path.suffix in CASE_SUFFIXES and path.is_file()]
         borrowers = [file for path in paths for file in self._borrowers(path)]
         return [*found.case_files, *named, *borrowers]
 
@@ -120,7 +120,7 @@ class Catalog:
         files = [
             path
             for path in (*sorted(folder.iterdir()), *sorted(folder.glob("evals/*")))
-            if path.suffix in (".json", ".jsonl") and path in options.paths
+            if path.suffix in CASE_SUFFIXES and path in options.paths
         ]
         if not options.standalone:
             files = [*dict.fromkeys([*case_files_in(folder), *self._borrowers(folder), *files])]

@@ -42,7 +42,7 @@ def unread_files(folder: Path, cases: Sequence[Case]) -> list[str]:
 def unread_note(names: Sequence[str]) -> str:
     return (
         f"Not read, so no case in {'it' if len(names) == 1 else 'them'} was run: "
-        f"{listing(names, _MOST_NAMED)} ({count(len(names), 'file')}). Cases are read from JSON "
+        f"{listing(names, _MOST_NAMED)} ({count(len(names), 'file')}). Cases are read from "
         "files directly in evals/, with names such as evals.json or NAME.cases.jsonl."
     )
 

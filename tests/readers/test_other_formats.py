@@ -6,8 +6,8 @@ from pytest_skillopt._suites.readers.other_formats import wrong_format
 @pytest.mark.parametrize(
     ("name", "text", "advice"),
     [
-        ("YAML", "# Cases\nscenarios:\n  - prompt: Hello\n", "cases.jsonl"),
-        ("YAML", "- task: Hello\n", "cases.jsonl"),
+        ("YAML", "# Cases\nscenarios:\n  - prompt: Hello\n", "end its name with .yaml"),
+        ("YAML", "- task: Hello\n", "end its name with .yaml"),
         ("TOML", '[[cases]]\ntask = "Hello"\n', "cases.jsonl"),
         ("CSV", "task,label\nHello,greeting\n", "skillopt init SKILL --from"),
     ],

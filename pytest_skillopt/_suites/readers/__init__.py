@@ -102,8 +102,8 @@ def _reader_for(document: Document) -> type[_Reader]:
     if "should_trigger" in keys:
         has_more = has_checks or "files" in keys or any(map(looks_like_a_check, keys))
         return EvalsReader if has_more else TriggerReader
-    # In a cases.jsonl, a forgotten grader must not turn into paid calls to the judge.
-    if has_checks and not document.path.name.endswith("cases.jsonl"):
+    # In our own files, a forgotten grader must not turn into paid calls to the judge.
+    if has_checks and not document.path.name.endswith(("cases.jsonl", "cases.yaml", "cases.yml")):
         return EvalsReader
     if "query" in keys:
         return TriggerReader

@@ -1,4 +1,4 @@
-"""A case file as JSON values with their line numbers, whether it is JSON lines or one document."""
+"""A case file as plain values with their line numbers, whether it is JSON lines, JSON or YAML."""
 
 import json
 import re
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pytest_skillopt._case_files import YAML_SUFFIXES
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.files import read_text
@@ -18,6 +19,7 @@ from pytest_skillopt._suites.readers.strict_json import (
     find_flaw,
     holds_more_than,
 )
+from pytest_skillopt._suites.strict_yaml import Keys, parse_cases_yaml
 
 MOST_PROBLEMS = 1000
 REVIEW_MARK = "# BOOTSTRAP_PENDING_REVIEW"
@@ -25,6 +27,12 @@ REVIEW_MARK = "# BOOTSTRAP_PENDING_REVIEW"
 TASK_KEYS = ("task", "question", "prompt", "query", "intent")
 _TRIGGER_LISTS = ("should_trigger", "should_not_trigger")
 _CASE_LISTS = ("data", "evals", "cases", "queries", "tasks")
+_OUR_TEXTS = re.compile(
+    r"""^(cases/)? (\d+/)? ( (turns/\d+/|messages/\d+/|simulated_user/)?
+        ( id | task | question | task_type | reference_text | content | goal | vars/[^/]+
+        | (facts | grader/(graders/\d+/)*(expect|patterns|criteria|cmd)) (/\d+)? ) )$""",
+    re.VERBOSE,
+)
 _SPACE = re.compile(r"[ \t\n]*")
 _SEPARATOR = re.compile(r"[ \t\n]*[,:]?[ \t\n]*")
 
@@ -36,6 +44,8 @@ class Document:
     """Each case's line and keys."""
     head: dict[str, Any] = field(default_factory=dict)
     """The object that wraps the list of cases, if there is one."""
+    lines: dict[Keys, int] = field(default_factory=dict)
+    """In YAML, the line of each key and item."""
     awaits_review: bool = False
     problems: list[Problem] = field(default_factory=list)
 
@@ -58,12 +68,43 @@ class Document:
         else:
             self.complain(line, "a case must be a JSON object", 'write it as {"task": ...}')
 
+    def add_list(self, items: list[Any], *under: str) -> None:
+        """The cases of a YAML list, which lies `under` these keys."""
+        self.make_room(len(items))
+        for index, value in enumerate(items):
+            line = self.lines.get((*under, str(index)), 1)
+            if isinstance(value, dict):
+                self.add(line, value)
+            elif not self.hopeless:
+                self.complain(line, "a case must have keys", "write it as `- task: ...`")
+
     @property
     def hopeless(self) -> bool:
         return len(self.problems) >= MOST_PROBLEMS
 
 
+def read_yaml(path: Path, as_text: re.Pattern[str] | None = None) -> tuple[Document, Any]:
+    """A document with no cases yet, and the file's value."""
+    value, lines = parse_cases_yaml(read_text(path, limits.YAML_BYTES), path, as_text)
+    return Document(path, lines=lines), value
+
+
+def _read_our_yaml(path: Path) -> Document:
+    document, value = read_yaml(path, _OUR_TEXTS)
+    if isinstance(value, list):
+        document.add_list(value)
+    elif lists := [name for name in _lists_of_cases(value) if name in _CASE_LISTS]:
+        document.head = value | {name: [] for name in lists}
+        for name in lists:
+            document.add_list(value[name], name)
+    elif value is not None:
+        document.add_list([value])
+    return document
+
+
 def read_document(path: Path) -> Document:
+    if path.suffix in YAML_SUFFIXES:
+        return _read_our_yaml(path)
     text = read_text(path)
     _refuse_past_limits(path, text.encode())
     document = Document(path)

@@ -1,4 +1,4 @@
-"""A JavaScript pattern with the `m` flag, as a Python pattern that gives the same verdicts."""
+"""A JavaScript pattern, as a Python pattern that gives the same verdicts."""
 
 import re
 from functools import lru_cache
@@ -28,6 +28,8 @@ _MEANINGS = {
     ")": ")",
     **{f"\\{letter}": f"[{members}]" for letter, members in _SETS.items()},
 }
+_WITHOUT_M = {"^": r"\A", "$": r"\Z"}
+_WITH_S = {".": "(?s:.)"}
 _NEVER_REPEATED = ("^", "$", "|", r"\b", r"\B", "(?<=", "(?<!")
 _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
 
@@ -58,11 +60,15 @@ def as_utf16(text: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def translate(pattern: str) -> str:
-    """The result is for text from `as_utf16`. Raises ValueError where JavaScript would refuse."""
+def translate(pattern: str, flags: str = "m") -> str:
+    """The result is for text from `as_utf16`. Raises ValueError where JavaScript would refuse.
+
+    Of the flags, it knows `i`, `m` and `s`.
+    """
     if len(pattern) > PATTERN_CHARS:
         raise ValueError("the pattern is too long")
-    parts, groups = [], []
+    meanings = _MEANINGS | ({} if "m" in flags else _WITHOUT_M) | (_WITH_S if "s" in flags else {})
+    parts, groups = ["(?i)" if "i" in flags else ""], []
     can_repeat = False
     for token in _TOKEN.finditer(as_utf16(pattern)):
         if token["broken"] or (token["repeat"] and not can_repeat):
@@ -71,14 +77,12 @@ def translate(pattern: str) -> str:
             groups.append(token[0])
         ended = groups.pop() if token[0] == ")" and groups else token[0]
         can_repeat = not (token["group"] or token["repeat"] or ended in _NEVER_REPEATED)
-        parts.append(_translate_token(token))
+        parts.append(meanings.get(token[0]) or _translate_token(token))
     return "".join(parts)
 
 
 def _translate_token(token: re.Match[str]) -> str:
     text = token[0]
-    if text in _MEANINGS:
-        return _MEANINGS[text]
     if token["group"] or token["repeat"]:
         return re.sub(r"^\(\?<(?=\w)", "(?P<", text)
     if token["set"]:

@@ -1,4 +1,4 @@
-"""Our own format, `cases.jsonl`."""
+"""Our own format, `cases.jsonl` or `cases.yaml`."""
 
 import json
 from typing import Annotated, Any

@@ -6,7 +6,7 @@ from pathlib import Path
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.files import read_text
 
-_BY_SUFFIX = {".yaml": "YAML", ".yml": "YAML", ".toml": "TOML", ".csv": "CSV", ".tsv": "CSV"}
+_BY_SUFFIX = {".toml": "TOML", ".csv": "CSV", ".tsv": "CSV"}
 _BY_FIRST_LINE = {
     "YAML": re.compile(r"---|- |[\w-]+:(?:\s|$)"),
     "TOML": re.compile(r"\[\[?[A-Za-z_][\w.-]*\]\]?\s*$|[\w-]+\s*="),
@@ -21,7 +21,7 @@ _AS_JSON_LINES = (
 
 
 def wrong_format(path: Path) -> Problem:
-    """For a file whose name ends in neither .jsonl nor .json."""
+    """For a file whose name ends in none of `CASE_SUFFIXES`."""
     try:
         text = read_text(path)
     except InputError:
@@ -29,7 +29,7 @@ def wrong_format(path: Path) -> Problem:
     if name := _BY_SUFFIX.get(path.suffix.lower()) or format_of(text):
         return not_json(path, name)
     fix = "it holds JSON, so end its name with .json" if _JSON_OBJECT.match(text.lstrip()) else ""
-    return Problem(path, "cases are read from .jsonl or .json", fix or _AS_JSON_LINES)
+    return Problem(path, "cases are read from .jsonl, .json or .yaml", fix or _AS_JSON_LINES)
 
 
 def format_of(text: str) -> str | None:
@@ -40,7 +40,9 @@ def format_of(text: str) -> str | None:
 
 
 def not_json(path: Path, name: str) -> Problem:
+    if name == "YAML":
+        return Problem(path, "this is YAML, which its name does not say", "end its name with .yaml")
     fix = _AS_JSON_LINES
     if name == "CSV":
         fix = "convert it with `skillopt init SKILL --from FILE --input COLUMN --label COLUMN`"
-    return Problem(path, f"this is {name}, and cases are read only from JSON or JSON lines", fix)
+    return Problem(path, f"this is {name}, and cases are read only from JSON or YAML", fix)
