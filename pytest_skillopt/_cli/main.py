@@ -65,10 +65,12 @@ def _parser() -> argparse.ArgumentParser:
         "--version", action="version", version=f"skillopt {version('pytest-skillopt')}"
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    # In the order of use: init, grow, test, probe, train, show, audit, adopt, gate, sleep, cache.
+    # In the order of use.
     for module in (
         *(init, grow, suite_commands.TEST, suite_commands.PROBE, suite_commands.TRAIN, show),
-        *(audit, adopt, suite_commands.GATE, sleep, cache),
+        *(audit, adopt, suite_commands.GATE),
+        suite_commands.COVERAGE,
+        *(sleep, cache),
     ):
         module.add_parser(commands)
     return parser

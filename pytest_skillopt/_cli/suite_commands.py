@@ -48,3 +48,4 @@ class SuiteCommand:
 
 
 TEST, PROBE, TRAIN, GATE = map(SuiteCommand, ("test", "probe", "train", "gate"))
+COVERAGE = SuiteCommand("coverage")

@@ -225,6 +225,10 @@ class Execution:
             from pytest_skillopt._modes.train import Train
 
             return Train(job)
+        if options.mode == "coverage":
+            from pytest_skillopt._modes.coverage import Coverage
+
+            return Coverage(job)
         if options.mode == "probe":
             from pytest_skillopt._modes.probe import Probe
 

@@ -20,8 +20,6 @@ from pytest_skillopt._reports.report import Report, total_cost
 from pytest_skillopt._reports.runs import KEPT_PATTERN, is_kept_folder, kept_folder
 from pytest_skillopt._reports.terminal import inert_line
 
-_SCORES = {"test": ("skill",), "gate": ("base", "head")}
-
 
 def runs_in(folder: Path) -> dict[Path, Report]:
     """Each run, oldest first and without its cases, by the path that names it to a command."""
@@ -75,6 +73,7 @@ def _score(report: Report) -> str:
     elif report.mode == "probe":
         split, scores = "selection", [report.score("seed", "selection")]
     else:
-        split, scores = "", [report.scores.get(version) for version in _SCORES[report.mode]]
+        versions = ("base", "head") if report.mode == "gate" else ("skill",)
+        split, scores = "", [report.scores.get(version) for version in versions]
     shown = " -> ".join(f"{score:.2f}" for score in scores if isinstance(score, float))
     return f"{shown} ({split})" if shown and split else shown or phrases.score(None)

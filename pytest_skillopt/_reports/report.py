@@ -22,7 +22,7 @@ from pytest_skillopt._training.history import Decision, Step, TrainedPrompt
 
 FORMAT = "skillopt.report/1"
 
-ModeName = Literal["test", "probe", "gate", "train"]
+ModeName = Literal["test", "probe", "gate", "train", "coverage"]
 Verdict = Literal[
     "passed",
     "failed",
@@ -37,6 +37,7 @@ Verdict = Literal[
     "no_regression_found",
     "new_skill",
     "worse",
+    "measured",
     "incomplete",
 ]
 
@@ -177,6 +178,15 @@ class Probing(BaseModel):
     give_away: list[str] = []
 
 
+class RuleCoverage(BaseModel):
+    file: str
+    line: int
+    text: str
+    status: Literal["guarded", "redundant", "untested"]
+    cases: list[str] = []
+    """Those that guard it or, in a model's opinion, exercise it."""
+
+
 class Report(BaseModel):
     """What one run found on one suite. The fields are the keys of `report.json`."""
 
@@ -209,6 +219,7 @@ class Report(BaseModel):
     training: Training | None = None
     gate: Gating | None = None
     probe: Probing | None = None
+    coverage: list[RuleCoverage] | None = None
     paths: dict[str, str] = {}
     versions: list[Version] = []
     tasks: dict[str, str] = {}

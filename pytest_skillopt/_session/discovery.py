@@ -38,7 +38,7 @@ class Discovery:
         found = self.found = search.find(options.paths)
         paths = paths_from(args)
         # Training takes a suite's every case, so that no command line moves a split.
-        whole_suites = options.mode in ("train", "probe")
+        whole_suites = options.mode not in ("test", "gate")
         for index, path in enumerate(paths):
             if path.is_dir():
                 args[index] = str(path)

@@ -41,8 +41,7 @@ def trainable_files(suite: Suite, *, sandboxed: bool) -> TrainableFiles:
     def is_chosen(name: str) -> bool:
         if patterns is not None:
             return any(matches(name, pattern) for pattern in patterns)
-        by_default = not (is_code(name, subject.texts[name]) or _is_named(name, _ONLY_IF_NAMED))
-        return name in subject.prompts or by_default
+        return name in subject.prompts or is_document(name, subject.texts[name])
 
     chosen = list(filter(is_chosen, subject.texts))
     if folder is None:
@@ -72,6 +71,11 @@ def matches(name: str, pattern: str) -> bool:
         else:
             reached = {n + 1 for n in reached if n < len(parts) and fnmatchcase(parts[n], wanted)}
     return len(parts) in reached or (bool(reached) and "*" not in pattern)
+
+
+def is_document(name: str, text: str) -> bool:
+    """Whether a file of a skill is there to instruct the model."""
+    return not (is_code(name, text) or _is_named(name, _ONLY_IF_NAMED))
 
 
 def holds_cases_or_keys(name: str) -> bool:

@@ -1,0 +1,129 @@
+"""A skill's text as rules that can be taken out one by one."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import PurePosixPath
+
+from markdown_it import MarkdownIt
+
+from pytest_skillopt._suites import frontmatter
+from pytest_skillopt._suites.file_kinds import TABLES
+from pytest_skillopt._suites.skill import Subject
+from pytest_skillopt._suites.trainable import holds_cases_or_keys, is_document
+
+_Span = tuple[int, int]
+
+_MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["code", "inline"])
+_ONE_VALUE = (".json", ".yaml", ".yml")
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_CLOSERS = r"""[)"'”’*_]{0,3}"""
+_ENDS_PROSE = re.compile(rf"[.!?:。]{_CLOSERS}$")
+_SENTENCE_END = re.compile(
+    rf"`[^`]*`|\"[^\"]*\"|(?i:\b(?:e\.g|i\.e|vs|mrs?|dr|no)\.)|(?P<end>[.!?]{_CLOSERS}\s+|。\s*)"
+)
+"""A full stop in code, in quotes or in an abbreviation ends nothing."""
+_TAG = re.compile(r"</?[\w-]+(?: \w+=[^<>]*)?>|<!-- \w+ -->")
+_SHORTEST_WRAPPED_LINE = 50
+
+
+@dataclass(frozen=True, order=True)
+class Rule:
+    """A list item, a sentence, a table's row or a block of code."""
+
+    file: str
+    line: int
+    last_line: int
+    start: int
+    """Where `text` begins in the file's text."""
+    text: str
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+
+def rules_of(subject: Subject, files: Iterable[str] | None = None) -> list[Rule]:
+    """In the order of the text. By default, of each prompt and each document that the target gets.
+
+    Frontmatter, headings and the headers of tables are no rules.
+    """
+    texts = subject.texts
+    if files is None:
+        others = [] if subject.file_access == "none" else texts
+        documents = (n for n in others if is_document(n, texts[n]) and not holds_cases_or_keys(n))
+        files = dict.fromkeys([*subject.prompts, *documents])
+    return [rule for name in files for rule in _rules_in(name, texts[name])]
+
+
+def without(subject: Subject, rules: Iterable[Rule]) -> Subject:
+    """The rules must be this subject's. All other text stays exactly as it is."""
+    texts: dict[str, str] = {}
+    for rule in sorted(set(rules), reverse=True):
+        texts[rule.file] = _cut(texts.get(rule.file, subject.texts[rule.file]), rule)
+    return subject.with_texts(texts)
+
+
+def _cut(text: str, rule: Rule) -> str:
+    """A line that is left empty goes too, as does the gap after a paragraph that is gone."""
+    before, after = text[: rule.start], text[rule.end :].lstrip(" \t")
+    if after[:1] not in ("", "\r", "\n"):
+        return before + after
+    before = before.rstrip(" \t")
+    if before[-1:] not in ("", "\r", "\n"):
+        return before + after
+    after = re.sub(r"\A(?:\r\n|\r|\n)", "", after)
+    if not before or before.endswith(("\n\n", "\n\r\n")):
+        after = after.lstrip("\r\n")
+    return before + after
+
+
+def _rules_in(name: str, text: str) -> Iterator[Rule]:
+    starts = [line.start() for line in _LINE.finditer(text)]
+    for start, end in _spans(PurePosixPath(name).suffix.lower(), text):
+        part = text[start:end]
+        if re.search(r"\w", part) and not _TAG.fullmatch(part.strip()):
+            first, stop = end - len(part.lstrip()), start + len(part.rstrip())
+            lines = bisect_right(starts, first), bisect_right(starts, stop - 1)
+            yield Rule(name, *lines, first, text[first:stop])
+
+
+def _spans(suffix: str, text: str) -> Iterator[_Span]:
+    if suffix in _ONE_VALUE:
+        yield 0, len(text)
+        return
+    body = frontmatter.body_start(text)
+    lines = [line.span() for line in _LINE.finditer(text, body)]
+    if suffix in TABLES:
+        yield from lines[1:]
+        return
+    tokens = _MARKDOWN.parse(text[body:])
+    for index, token in enumerate(tokens):
+        own = lines[slice(*token.map)] if token.map else []
+        after = tokens[index - 1].type if index else ""
+        if token.type == "paragraph_open" and not token.level:
+            yield from _sentences(text, own)
+        elif token.type in ("paragraph_open", "fence") or (
+            token.type == "tr_open" and after != "thead_open"
+        ):
+            yield own[0][0], own[-1][1]
+
+
+def _sentences(text: str, lines: list[_Span]) -> Iterator[_Span]:
+    """A paragraph is cut at each sentence's end, and at each line break that is no mere wrap."""
+    shown = [text[start:end].strip() for start, end in lines]
+    cuts = {lines[0][0], lines[-1][1]}
+    is_prose = False
+    for index in reversed(range(len(lines))):
+        line, following = shown[index], "".join(shown[index + 1 : index + 2])
+        is_long = len(line) >= _SHORTEST_WRAPPED_LINE and not _TAG.fullmatch(following)
+        ends = bool(_ENDS_PROSE.search(line))
+        if ends or not (is_prose and (is_long or following[:1].islower())):
+            cuts.add(lines[index][1])
+            is_prose = ends
+    for start, end in pairwise(sorted(cuts)):
+        found = (m.end() for m in _SENTENCE_END.finditer(text, start, end) if m["end"])
+        ends_at = [at for at in found if at < end and not text[at].islower()]
+        yield from pairwise([start, *ends_at, end])
