@@ -1,4 +1,4 @@
-"""Did a change make the subject worse? docs/gate-statistics.md has the method."""
+"""Did a change make the subject worse? docs/gating.md has the method."""
 
 import math
 from collections import Counter

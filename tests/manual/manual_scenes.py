@@ -6,12 +6,9 @@ Every model here is simulated, so these show that the commands work, not what a 
 import json
 import re
 import shutil
-from functools import partial
 
 from manual_pages import ROOT
 
-from pytest_skillopt import Response
-from pytest_skillopt._core.files import File
 from support import expenses
 from support.project import SEED, TOPICS, rule, topic_cases, topic_model
 from support.sleeping import simulated_reply, write_corrections
@@ -38,8 +35,6 @@ def model(request):
         criteria = re.findall(r"(?m)^(\d+)\. ", request.prompt.rpartition("<criteria-")[2])
         verdicts = [{"criterion": int(n), "reason": "It does.", "passed": True} for n in criteria]
         return json.dumps({"verdicts": verdicts})
-    if request.purpose == "user":
-        return json.dumps({"done": True})
     if request.purpose != "target":
         return topic_model(request)
     if request.steps:
@@ -49,8 +44,6 @@ def model(request):
     if request.prompt.split()[-1] in TOPICS:
         topic = request.prompt.split()[-1]
         return TOPICS[topic] if rule(topic) in skill_in(request) else "unknown"
-    if sales := request.files.get("sales.csv"):
-        return Response("Done.", files={"summary.md": File(sales.data)})
     return NOTES
 
 
@@ -63,9 +56,9 @@ def commit(project):
     project.git("commit", "-m", "Add the skills")
 
 
-def edited_skill(project, skillopt, cases=4):
+def edited_skill(project, skillopt):
     """A suite that passes, with a harmless change for the gate to look at."""
-    project.suite(cases=topic_cases(cases), skill=TRAINED)
+    project.suite(cases=topic_cases(4), skill=TRAINED)
     commit(project)
     project.write("triage/SKILL.md", f"{TRAINED}Be brief.\n")
 
@@ -75,7 +68,6 @@ def bare_skill(project, skillopt):
     project.suite()
     rows = [f"message {50 + n} about {t},{TOPICS[t]}\n" for n, t in enumerate([*TOPICS] * 2)]
     project.write("tickets.csv", "".join(["message,queue\n", *rows]))
-    project.write("fixed/SKILL.md", f"{TRAINED}Be brief.\n")
     commit(project)
 
 
@@ -91,11 +83,6 @@ def finished_training(project, skillopt):
     assert skillopt("train", "triage").ret == 0
 
 
-def nested_training(project, skillopt):
-    project.suite("skills/triage", topic_cases(12))
-    assert skillopt("train", "skills/triage").ret == 0
-
-
 def python_suite(project, skillopt):
     project.suite("skills/release-notes", topic_cases(8), TRAINED)
     commit(project)
@@ -109,13 +96,12 @@ def corrected_sessions(project, skillopt):
 
 SCENES = {
     "README.md": bare_skill,
+    "docs/cases.md": bare_skill,
     "docs/commands.md": loose_prompt,
-    "docs/library.md": partial(edited_skill, cases=12),
     "docs/python-tests.md": python_suite,
     "docs/reports.md": finished_training,
-    "docs/shipping.md": bare_skill,
+    "docs/shipping.md": finished_training,
     "docs/sleep.md": corrected_sessions,
-    "docs/when-not-to-train.md": nested_training,
 }
 
 
@@ -124,5 +110,5 @@ def set_up(page, commands, project, skillopt):
     project.git("init")
     SCENES.get(page, edited_skill)(project, skillopt)
     for word in {word for words in commands for word in words}:
-        if word.startswith(("example_suites", "agent_plugin")):
+        if word.startswith("example_suites"):
             shutil.copytree(ROOT / word, project.path / word, dirs_exist_ok=True)

@@ -21,29 +21,16 @@ from support.project import topic_cases
 NOT_RUN = {
     "make ": ("CI runs make itself", ".ci/run"),
     "pipx install ": ("it needs a package index", "tests/commands/test_wheel.py"),
-    "uv tool install ": ("it needs a package index", "tests/commands/test_wheel.py"),
     "(claude|codex|copilot) plugin ": (
         "it needs the real agents",
         "tests/commands/test_agent_plugin.py",
     ),
-    ".*SCHEDULER": ("it needs several machines", "tests/rollouts/test_dask.py"),
-    "export ANTHROPIC_API_KEY=": ("a Dask worker's key", "tests/rollouts/test_dask.py"),
 }
 """The start of each command that is left out, the reason, and the nearest thing that is tested."""
-
-MISSES = {"example_suites/csv-summary", "example_suites/table-booking"}
-"""Suites that only a real model can pass. They must run to the verdict `failed`."""
 
 AGENTS = ("claude-code", "codex", "copilot")
 HOSTED = {service: registry.BUILT_IN[service] for service in ("anthropic", "openai")}
 CRONTAB = '#!/bin/sh\nif [ "$1" = -l ]; then cat "$0.table"; else cat > "$0.table"; fi\n'
-DATABASE = """
-import types, pytest
-
-@pytest.fixture
-def database():
-    return types.SimpleNamespace(describe=lambda customer: f"Account of {customer}")
-"""
 
 
 class Yes(io.StringIO):
@@ -119,44 +106,32 @@ def test_a_pages_commands_run_in_order(page, project, skillopt, monkeypatch):
             if "schedule" in arguments:
                 patch.setattr(sys, "stdin", Yes())
             result = {"pytest": project.run, "skillopt": skillopt}[program](*arguments)
-        said = f"{shlex.join([program, *arguments])}\n{output(result)}"
-        if missed := MISSES.intersection(arguments):
-            report = project.report(missed.pop().replace("/", "--"))
-            assert (result.ret, report["verdict"]) == (1, "failed"), said
-        else:
-            assert result.ret == 0, said
-    if page == "README.md":
+        assert result.ret == 0, f"{shlex.join([program, *arguments])}\n{output(result)}"
+    if page == "docs/training.md":
         example = "example_suites/expense-check"
         policy = (project.path / example / "references/policy.md").read_text()
         assert all(fix in policy for fix in ("| hotel | 150 |", "needs a receipt"))
         skills = ((root / example / "SKILL.md").read_text() for root in (project.path, ROOT))
         assert len(set(skills)) == 1
-    if page == "docs/shipping.md":
+    if page in ("README.md", "docs/shipping.md"):
         assert " goes to " in (project.path / "triage/SKILL.md").read_text()
 
 
 @pytest.mark.parametrize("block", blocks("python"), ids=str)
-def test_python_runs(block, project, skillopt, capfd):
+def test_python_runs(block, project, capfd):
     if is_test(block):
         for folder in re.findall(r'mark\.skill\("(.+?)"', block.text):
-            cases = topic_cases(2, customer="A1") if "(case," in block.text else ()
-            project.suite(folder, cases, manual_scenes.TRAINED)
-        project.write("conftest.py", DATABASE)
+            project.suite(folder, (), manual_scenes.TRAINED)
         project.write("test_example.py", block.text)
         result = project.run("--skillopt", "--skillopt-target=claude-code")
         assert (result.ret, list(result.parseoutcomes())) == (0, ["passed"]), output(result)
         assert project.asked()
     elif is_hook(block):
         project.write("conftest.py", block.text)
-        project.suite(cases=topic_cases(12))
-        result = project.run("--skillopt-train")
+        project.suite(cases=topic_cases(2), skill=manual_scenes.TRAINED)
+        result = project.run("--skillopt")
         assert result.ret == 0, output(result)
     else:
-        if re.search(r'skillopt\.\w+\(\s*"triage"', block.text):
-            manual_scenes.set_up("docs/library.md", [], project, skillopt)
-        elif "skillopt-out" in block.text:
-            project.suite(cases=topic_cases(2))
-            project.run("--skillopt")
         capfd.readouterr()
         exec(compile(block.text, str(block), "exec"), {"__name__": "example"})
         assert bool(capfd.readouterr().out) == ("print(" in block.text)
