@@ -33,14 +33,19 @@ class _Result:
     outcome: Outcome
 
 
-def show_results(terminal: Terminal, execution: Execution, interrupted: bool = False) -> int:
+def show_results(
+    terminal: Terminal,
+    execution: Execution,
+    interrupted: bool = False,
+    unprobed: Sequence[Path] = (),
+) -> int:
     modes = [] if interrupted else execution.modes
     results = [result for mode in modes for result in _results(mode)]
     errors = [each for each in results if each.outcome.kind == "error"]
     failures = [each for each in results if each.outcome.kind == "failed"]
     _show(terminal, "ERRORS", errors)
     _show(terminal, "FAILURES", failures)
-    write_summary(terminal, execution.reports, execution.options)
+    write_summary(terminal, execution.reports, execution.options, unprobed)
     if interrupted:
         return 1
     if errors or failures:

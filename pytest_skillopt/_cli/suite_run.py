@@ -106,7 +106,7 @@ def _run(options: Options, found: Found, plugins: Plugins, terminal: Terminal) -
         except KeyboardInterrupt:
             show_results(terminal, execution, interrupted=True)
             raise
-        return show_results(terminal, execution)
+        return show_results(terminal, execution, unprobed=catalog.without_cases)
 
 
 def _refuse(error: SkilloptError, options: Options, catalog: Catalog, terminal: Terminal) -> int:

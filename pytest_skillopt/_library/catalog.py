@@ -30,6 +30,8 @@ class ChosenSuite:
 class Catalog:
     def __init__(self, options: Options, plugins: Plugins) -> None:
         self.loaded: dict[Path, Suite | InputError] = {}
+        self.without_cases: list[Path] = []
+        """The skills that were found and have nothing to run. `left_out` fills it in."""
         self._options = options
         self._plugins = plugins
         self._reported: set[Problem] = set()
@@ -91,6 +93,8 @@ class Catalog:
         for folder, suite in self.loaded.items():
             if running is not None and isinstance(suite, Suite) and not suite.cases:
                 notes[folder] = "Not run, since it has no case that `exclude` leaves in."
+        with_cases = {*(running or ()), *map(suite_folder_of, found.case_files)}
+        self.without_cases = [folder for folder in found.skills if folder not in with_cases]
         for folder in found.skills:
             if folder not in self.loaded and (names := unread_files(folder, [])):
                 notes[folder] = unread_note(names)

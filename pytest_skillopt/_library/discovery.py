@@ -9,6 +9,7 @@ from pathlib import Path
 from pytest_skillopt._case_files import is_case_file_name, is_suite, suite_folder_of
 from pytest_skillopt._core.places import OUT_FOLDER, STORE_FOLDER
 from pytest_skillopt._library.rootdir import PytestConfig
+from pytest_skillopt._suites.skill import SKILL_NAMES
 
 _PYTHON_FILES = ("test_*.py", "*_test.py")
 _NORECURSEDIRS = (
@@ -79,7 +80,8 @@ class Search:
                     self._note_file(here / name, found)
                 elif is_case_file_name(name) and (suite := suite_folder_of(here / name)):
                     found.left_out[suite] = why_not
-            if not why_not and "evals" in folders and suite_folder_of(here / "cases.jsonl"):
+            may_be_skill = "evals" in folders or any(name in SKILL_NAMES for name in files)
+            if not why_not and may_be_skill and suite_folder_of(here / "cases.jsonl"):
                 found.skills.append(here)
             names, folders[:] = sorted(folders), []
             for folder in filter(self._is_the_projects, (here / name for name in names)):

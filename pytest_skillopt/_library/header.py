@@ -25,7 +25,8 @@ def header_lines(modes: Sequence[Mode], dry_run: bool) -> Iterator[str]:
             lines.append(f"excluded: {listing(excluded)}")
         if dry_run and plan.most_rollouts and len(modes) > 1:
             lines.append(estimate_line(estimate([mode])))
-        if lines:
+        # A probe of several skills ends with a table, and its errors are listed then.
+        if lines and (dry_run or mode.name != "probe" or len(modes) == 1):
             yield redacted(f"skillopt {mode.name} {mode.suite.name}")
             yield from ("  " + redacted(line).replace("\n", "\n  ") for line in lines)
     if modes and (caps := modes[0].job.run.shared.budget.caps) != NO_CAPS:

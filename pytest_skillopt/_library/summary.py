@@ -2,9 +2,11 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Protocol
 
 from pytest_skillopt._core.places import near
+from pytest_skillopt._core.text import count
 from pytest_skillopt._library.options import Options
 from pytest_skillopt._reports.folder import BEST_SKILL
 from pytest_skillopt._reports.outline import usage_lines
@@ -22,8 +24,12 @@ class Terminal(Protocol):
     ) -> None: ...
 
 
-def write_summary(terminal: Terminal, reports: Sequence[Report], options: Options) -> None:
-    for report in reports:
+def write_summary(
+    terminal: Terminal, reports: Sequence[Report], options: Options, unprobed: Sequence[Path] = ()
+) -> None:
+    """`unprobed` has the folders of the skills that have no cases."""
+    as_table = options.mode == "probe" and len(reports) > 1
+    for report in () if as_table else reports:
         colour = {"yellow" if report.paused else "green" if report.ok else "red": True}
         if len(reports) > 1 and _has_nothing_to_tell(report):
             terminal.write_line(title_line(report), **colour)
@@ -37,6 +43,13 @@ def write_summary(terminal: Terminal, reports: Sequence[Report], options: Option
     if len(reports) > 1:
         terminal.write_sep("=", f"skillopt: {len(reports)} suites in all")
         for line in usage_lines(total_usage(report.usage for report in reports)):
+            terminal.write_line(line)
+    if as_table or (options.mode == "probe" and reports and unprobed):
+        from pytest_skillopt._library.repository import table_lines, without_cases
+
+        others = without_cases(options.root, unprobed)
+        terminal.write_sep("=", f"skillopt probe: {count(len(reports) + len(others), 'skill')}")
+        for line in table_lines(reports, options, others):
             terminal.write_line(line)
 
 

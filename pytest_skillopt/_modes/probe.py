@@ -8,7 +8,8 @@ from pytest_skillopt._core.errors import InputError
 from pytest_skillopt._core.text import count
 from pytest_skillopt._evaluator import Rollout, by_case, draws_of, pass_rate
 from pytest_skillopt._gate.comparison import gain_between
-from pytest_skillopt._gate.statistics import Gain
+from pytest_skillopt._gate.difference import Difference
+from pytest_skillopt._modes.advice import advice_for, effect_note
 from pytest_skillopt._modes.few_cases import offer_to_grow
 from pytest_skillopt._modes.holdout import Holdout
 from pytest_skillopt._modes.job import Job
@@ -27,6 +28,7 @@ from pytest_skillopt._training.loop import HEADROOM, has_headroom
 from pytest_skillopt._training.selection import mean_score
 
 _CARRIES_OVER_WITHIN = 0.1
+_OTHERS = {"no_skill": "no skill at all", "own_skill": "the suite's own"}
 _OTHER_METHODS = (
     "If the skill says little, one rewrite by a strong model can get most of training's gain. "
     "On some tasks `preset: paper` or GEPA gains more than our defaults (docs/figures.md)."
@@ -70,7 +72,12 @@ class Probe(Mode):
                 runs = {name: runner.run(group) for name, group in draws.items()}
             report.scores = {name: self._scores(rollouts) for name, rollouts in runs.items()}
             report.probe = self._findings(runs)
-            report.notes += [*_what_the_skill_adds(report.probe), *split_warnings(self.splits)]
+            report.notes += [
+                effect_note(Difference.between(runs[name], runs["seed"]), other)
+                for name, other in _OTHERS.items()
+                if name in runs
+            ]
+            report.notes += split_warnings(self.splits)
             report.notes += metric_notes(self.settings.metric)
             if not any(rollout.grade.soft for each in runs.values() for rollout in each):
                 report.notes.append(
@@ -78,8 +85,10 @@ class Probe(Mode):
                     "fault, and not the grader's, before you pay for training."
                 )
         report.verdict, report.summary = self._verdict()
+        report.probe = report.probe or Probing(skill=self.suite.subject.digest)
+        report.probe.advice = advice_for(self.suite.subject, report.verdict, report.probe.effect)
         report.notes += [_OTHER_METHODS] * (report.verdict == "worth_training")
-        if report.probe and report.verdict != "too_few_cases":
+        if report.verdict != "too_few_cases":
             report.summary += self._carry_over(report.probe)
 
     def _scores(self, rollouts: Sequence[Rollout]) -> dict[str, float | None]:
@@ -100,6 +109,7 @@ class Probe(Mode):
             over_own_skill=gains.get("own_skill"),
             pass_without_skill=[name for name, trials in bare.items() if pass_rate(trials) == 1],
             give_away=_giving_away(self.cases()),
+            effect=Difference.between(runs["no_skill"], runs["seed"]) if bare else None,
         )
 
     def _carry_over(self, probe: Probing) -> str:
@@ -160,17 +170,6 @@ class Probe(Mode):
             f"{scores}. Training stops above {HEADROOM} or at a perfect selection score, so it has "
             "nothing to gain on these cases."
         )
-
-
-def _what_the_skill_adds(probe: Probing) -> list[str]:
-    gains = {"no skill at all": probe.over_no_skill, "the suite's own": probe.over_own_skill}
-    return [f"Against {other}, the skill {_effect(gain)}." for other, gain in gains.items() if gain]
-
-
-def _effect(gain: Gain) -> str:
-    if gain.beyond_noise:
-        return f"helps: {gain}"
-    return f"does harm: {gain}" if gain.high < 0 else f"shows no effect beyond noise: {gain}"
 
 
 def _giving_away(cases: Sequence[Case]) -> list[str]:

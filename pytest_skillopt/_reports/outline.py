@@ -194,6 +194,8 @@ def _probe(report: Report, probe: Probing) -> Iterator[Line]:
         if isinstance(scores, dict):
             shown = (f"{split} {score:.2f}" for split, score in scores.items() if score is not None)
             yield Line(f"{version.replace('_', ' ')}: {', '.join(shown)}")
+    if probe.advice:
+        yield Line(f"advice: {phrases.advice(probe.advice)}")
     yield from _lists(phrases.probe_lists(probe))
     for hard, title in ((1, "a pass"), (0, "a failure")):
         matching = (r for r in report.rollouts if (r.version, r.hard) == (probe.skill, hard))

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from pytest_skillopt._core.text import count, listing, one_line
 from pytest_skillopt._gate.min_score import ScoreCheck
-from pytest_skillopt._reports.report import Gating, Probing, Report, Training
+from pytest_skillopt._reports.report import Advice, Gating, Probing, Report, Training
 from pytest_skillopt._training.edits import Edit
 from pytest_skillopt._training.history import Step
 
@@ -124,6 +124,13 @@ def gate_lists(gate: Gating) -> dict[str, list[str]]:
         "new cases": changes.new,
     }
     return {title: names for title, names in lists.items() if names}
+
+
+def advice(advice: Advice) -> str:
+    return (
+        f"{advice.action.replace('_', ' ')} ({advice.reason}). Its name and description take about "
+        f"{count(advice.description_tokens, 'token')}, and its body {advice.body_tokens:,}."
+    )
 
 
 def probe_lists(probe: Probing) -> dict[str, list[str]]:

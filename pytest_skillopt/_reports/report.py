@@ -12,6 +12,7 @@ from pytest_skillopt._core.redaction import PLACEHOLDER, redact_alike
 from pytest_skillopt._core.text import one_line
 from pytest_skillopt._gate.changes import SuiteChanges
 from pytest_skillopt._gate.comparison import Flip
+from pytest_skillopt._gate.difference import Difference
 from pytest_skillopt._gate.findings import Findings
 from pytest_skillopt._gate.min_score import ScoreCheck
 from pytest_skillopt._gate.own_cases import OwnCase
@@ -168,6 +169,14 @@ class Gating(Findings, BaseModel):
     min_score: ScoreCheck | None = None
 
 
+class Advice(BaseModel):
+    action: Literal["keep", "retire", "train", "needs_cases"]
+    reason: str
+    description_tokens: int
+    """Of the name and description, which an agent is sent with every request."""
+    body_tokens: int
+
+
 class Probing(BaseModel):
     skill: str
     """The probed skill's digest."""
@@ -176,6 +185,9 @@ class Probing(BaseModel):
     """With `--skillopt-skill`, the gain over the suite's own."""
     pass_without_skill: list[str] = []
     give_away: list[str] = []
+    effect: Difference | None = None
+    """Against no skill at all."""
+    advice: Advice | None = None
 
 
 class RuleCoverage(BaseModel):

@@ -143,7 +143,7 @@ class SessionExecution:
             tell_session(session, report)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        write_summary(terminalreporter, self._reports, self._options)
+        write_summary(terminalreporter, self._reports, self._options, self._catalog.without_cases)
 
     def _is_refused(self) -> bool:
         broken = (isinstance(each, SkilloptError) for each in self._catalog.loaded.values())
