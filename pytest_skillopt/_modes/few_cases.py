@@ -18,7 +18,7 @@ from pytest_skillopt._modes.job import Job
 from pytest_skillopt._reports.phrases import dollars
 from pytest_skillopt._reports.report import Verdict
 from pytest_skillopt._rollouts.runner import needs_judge
-from pytest_skillopt._suites.case import Case
+from pytest_skillopt._suites.case import Case, spec_of
 from pytest_skillopt._suites.suite import Suite
 from skillopt_graders import Usage
 
@@ -43,7 +43,7 @@ def why_not_varied(case: Case) -> str:
 
 def digest_of_original(case: Case) -> str:
     """Of what its variants were written from."""
-    grader = case.grader and case.grader.model_dump(mode="json", exclude_defaults=True)
+    grader = case.grader and spec_of(case.grader)
     text = json.dumps([case.task, case.reference_text, grader], sort_keys=True)
     return sha256(text.encode()).hexdigest()[:12]
 

@@ -34,8 +34,8 @@ from pytest_skillopt._modes.run import Run
 from pytest_skillopt._reports.outline import usage_lines
 from pytest_skillopt._scaffold.new_cases import CaseLine
 from pytest_skillopt._scaffold.scaffold import as_json_lines
-from pytest_skillopt._scaffold.variants import Grown, Trial, Variant, VariantWriter, spec_of
-from pytest_skillopt._suites.case import Case
+from pytest_skillopt._scaffold.variants import Grown, Trial, Variant, VariantWriter
+from pytest_skillopt._suites.case import Case, spec_of
 from pytest_skillopt._suites.splits import ENOUGH_OWN_CASES
 from pytest_skillopt._suites.suite import Suite
 from skillopt_graders import Grade, GraderError

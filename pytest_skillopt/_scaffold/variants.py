@@ -19,7 +19,7 @@ from pytest_skillopt._modes.few_cases import SKILL_TOKENS, why_not_varied
 from pytest_skillopt._modes.paraphrases import LIKENESS
 from pytest_skillopt._scaffold.drafts import texts_in
 from pytest_skillopt._scaffold.material import skill_texts
-from pytest_skillopt._suites.case import Case, leaves_of
+from pytest_skillopt._suites.case import Case, leaves_of, spec_of
 from pytest_skillopt._suites.readers.record import Text
 from pytest_skillopt._suites.readers.strict_json import find_flaw
 from pytest_skillopt._suites.skill import Subject
@@ -195,13 +195,6 @@ class VariantWriter:
         """The words that a variant can change."""
         texts = [_text_of(files[name]) for name in _rewritable(files)]
         return _words(" ".join([task, *texts])) - self._frame
-
-
-def spec_of(grader: Grader) -> dict[str, Any]:
-    """As a case file writes it."""
-    if inner := getattr(grader, "graders", ()):
-        return {"type": grader.type, "graders": list(map(spec_of, inner))}
-    return {"type": grader.type} | grader.model_dump(mode="json", exclude_defaults=True)
 
 
 def _form(leaf: Grader) -> object:

@@ -90,7 +90,7 @@ class Case:
 
     @property
     def needs(self) -> frozenset[Need]:
-        needs = self.all_graders._needs() if self.all_graders else frozenset()
+        needs = graders._needs() if (graders := self.all_graders) else frozenset()
         return needs | {"judge"} if self.simulated_user else needs
 
     @property
@@ -121,12 +121,20 @@ class Case:
             self.vars,
             [tool.model_dump() for tool in self.tools],
         ]
-        text = json.dumps(inputs, sort_keys=True, default=str)
-        return (File(text.encode()).digest,) if any(inputs) else ()
+        if not any(inputs):
+            return ()
+        return (File(json.dumps(inputs, sort_keys=True, default=str).encode()).digest,)
 
     def with_graders(self, change: Callable[[Grader], Grader]) -> "Case":
         first, *turns = (replace(t, grader=t.grader and change(t.grader)) for t in self.all_turns)
         return replace(self, grader=first.grader, turns=tuple(turns))
+
+
+def spec_of(grader: Grader) -> dict[str, Any]:
+    """As a case file writes it."""
+    if inner := getattr(grader, "graders", ()):
+        return {"type": grader.type, "graders": list(map(spec_of, inner))}
+    return {"type": grader.type} | grader.model_dump(mode="json", exclude_defaults=True)
 
 
 def leaves_of(grader: Grader) -> Iterator[Grader]:

@@ -283,3 +283,14 @@ def test_variants_of_a_case_that_changed_are_refused(project, skillopt, command,
     result = skillopt(command, "triage")
     assert (bool(result.ret), project.requests) == (True, [])
     assert said in "\n".join([*result.outlines, *result.errlines])
+
+
+def test_another_type_of_grader_with_the_same_keys_is_a_change(project, skillopt):
+    project.model = writing()
+    first, second = topic_cases(2)
+    project.suite(cases=[first | {"grader": {"type": "contains_all", "expect": ["bill"]}}, second])
+    skillopt("grow", "triage")
+    project.suite(cases=[first | {"grader": {"type": "contains_any", "expect": ["bill"]}}, second])
+    result = skillopt("train", "triage")
+    assert (bool(result.ret), project.requests) == (True, [])
+    assert "has changed since" in "\n".join([*result.outlines, *result.errlines])
