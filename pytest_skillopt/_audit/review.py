@@ -1,6 +1,5 @@
 """The one model pass, for what no rule can check."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,6 +8,7 @@ from typing import Any
 from pytest_skillopt._audit.audited_file import AuditedFile
 from pytest_skillopt._audit.audited_skill import AuditedSkill
 from pytest_skillopt._audit.record import Finding
+from pytest_skillopt._core.messages import arguments_json
 from pytest_skillopt._core.prompts import render_prompt
 from pytest_skillopt._core.redaction import Placeholders
 from pytest_skillopt._core.text import clip, estimate_tokens, one_line, printable, redacted
@@ -132,8 +132,7 @@ def _tool_calls(audited: AuditedSkill, cases: Sequence[Case], store: Store) -> d
 
 
 def _shown_call(call: ToolCall) -> str:
-    arguments = json.dumps(dict(call.arguments), ensure_ascii=False, default=str)
-    title = f"{call.name}{' (failed)' * call.failed}: {arguments}"
+    title = f"{call.name}{' (failed)' * call.failed}: {arguments_json(call)}"
     return f"{redacted(title, _CALL_CHARS)}\n{redacted(call.output, _CALL_CHARS)}".strip()
 
 

@@ -1,6 +1,7 @@
 """What goes to a model and what comes back. Both are plain data: hashed, stored and pickled."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -96,6 +97,9 @@ class Response:
     """Something that the user is told once in a run."""
     seconds: float | None = field(default=None, kw_only=True, compare=False)
     """How long the attempt that succeeded took. It is measured unless the backend gives it."""
+
+    def _workspace_after(self, before: Mapping[str, File]) -> dict[str, File]:
+        return {name: f for name, f in before.items() if name not in self.deleted} | self.files
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -65,9 +65,8 @@ def baseline_of(
     rules = stricter(settings, suite.settings)
     target = settings.target if settings.target and settings.target.model else rules.target
     settings = settings.model_copy(update={"watch": rules.watch, "target": target})
-    if rules.watch or target != rules.target or suite.subject.sources or _judge_is_app(settings):
-        base.copy_all()
-    if settings.mcp:
+    runs_code = suite.subject.sources or settings.mcp or _judge_is_app(settings)
+    if rules.watch or target != rules.target or runs_code:
         base.copy_all()
     base.copy((was / name).resolve() for name in settings.skill)
 

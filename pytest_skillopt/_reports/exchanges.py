@@ -83,8 +83,7 @@ def files_of(calls: Sequence[StoredCall]) -> dict[str, File]:
         if not call.system:
             del texts["system.md"]
         files |= {folder + name: File(redacted(text).encode()) for name, text in texts.items()}
-        kept = {name: file for name, file in call.files.items() if name not in response.deleted}
-        workspace = _workspace(kept | response.files)
+        workspace = _workspace(response._workspace_after(call.files))
         files |= {f"{folder}workspace/{name}": file for name, file in workspace.items()}
     return files
 

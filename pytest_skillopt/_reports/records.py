@@ -1,10 +1,10 @@
 """From rollouts and skills to the report's records."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
+from pytest_skillopt._core.messages import arguments_json
 from pytest_skillopt._core.text import redacted
 from pytest_skillopt._evaluator import Rollout, pass_rate
 from pytest_skillopt._reports.report import CaseResult, RolloutRecord
@@ -50,10 +50,7 @@ def rollout_record(rollout: Rollout) -> RolloutRecord:
         reply=redacted(transcript.reply, _TEXT),
         stop=transcript.stop,
         tool_calls=[
-            redacted(
-                f"{call.name} {json.dumps(call.arguments, ensure_ascii=False, default=str)}", 500
-            )
-            + " (failed)" * call.failed
+            redacted(f"{call.name} {arguments_json(call)}", 500) + " (failed)" * call.failed
             for call in transcript.tool_calls[:_TOOL_CALLS]
         ],
         files=list(transcript.files)[:_TOOL_CALLS],

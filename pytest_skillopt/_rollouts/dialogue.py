@@ -80,8 +80,7 @@ class Dialogue:
     def _say(self, turn: Turn) -> Response:
         steps = self.chat.turn(turn.task, self.images_of(turn), self._files)
         response = take(steps, self.ask_target)
-        kept = {name: file for name, file in self._files.items() if name not in response.deleted}
-        self._files = kept | response.files
+        self._files = response._workspace_after(self._files)
         return response
 
 

@@ -332,9 +332,9 @@ class Runner:
     def grade_reply(self, case: Case, inputs: Files, response: Response) -> Grade:
         """For a case of one message, a reply that no rollout of it gave."""
         assert case.grader is not None
-        kept = {name: file for name, file in inputs.items() if name not in response.deleted}
+        files = response._workspace_after(inputs)
         draw = RolloutSpec(self.suite.subject, case)
-        return self._grade(draw, (), case.grader, case.task, kept | response.files, response)
+        return self._grade(draw, (), case.grader, case.task, files, response)
 
     def _calls_in(self, draw: RolloutSpec) -> int:
         usual = usual_calls(draw.case, draw.subject)

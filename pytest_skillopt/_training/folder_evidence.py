@@ -1,6 +1,5 @@
 """What the optimizer is shown of a skill's other files, and of a run's tool calls."""
 
-import json
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from fnmatch import fnmatchcase
 from functools import cache, partial
 
 from pytest_skillopt._core.files import clean
+from pytest_skillopt._core.messages import arguments_json
 from pytest_skillopt._core.text import estimate_tokens, redacted
 from pytest_skillopt._evaluator import Rollout
 from pytest_skillopt._suites.skill import Subject
@@ -119,7 +119,8 @@ class FolderEvidence:
     def _shown_call(self, number: int, call: ToolCall, shown: frozenset[str]) -> ShownCall:
         copied = shown.intersection(self._files_used(_named(call)))
         output = self._output(call.output, copied) if self._shows_texts else ""
-        return ShownCall(number, call.name, self._arguments(_json(call)), call.failed, output)
+        arguments = self._arguments(arguments_json(call))
+        return ShownCall(number, call.name, arguments, call.failed, output)
 
     def _shown_output(self, output: str, copied: frozenset[str]) -> str:
         lines = clean(output).split("\n")
@@ -148,13 +149,9 @@ def _named_in(names: Sequence[str], text: str) -> list[str]:
     ]
 
 
-def _json(call: ToolCall) -> str:
-    return json.dumps(call.arguments, ensure_ascii=False, default=str)
-
-
 def _named(call: ToolCall) -> str:
     """Where a call names files. An error's traceback counts, and a listing does not."""
-    return f"{_json(call)}\n{call.output if call.failed else ''}".replace("\\n", " ")
+    return f"{arguments_json(call)}\n{call.output if call.failed else ''}".replace("\\n", " ")
 
 
 def _without_copy(lines: Sequence[str], name: str, text: str) -> list[str]:
