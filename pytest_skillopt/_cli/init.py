@@ -7,6 +7,17 @@ from typing import Any
 
 from pytest_skillopt._cli.model_options import add_model_options, settings_flags
 
+_GRADERS = (
+    "exact",
+    "contains_all",
+    "contains_any",
+    "not_contains",
+    "regex_all",
+    "number",
+    "rubric",
+)
+_OF_DATA = ("input", "task", "label", "grader", "rubric", "sample")
+
 
 def add_parser(subparsers: "argparse._SubParsersAction[Any]") -> None:
     parser = subparsers.add_parser(
@@ -22,10 +33,18 @@ def add_parser(subparsers: "argparse._SubParsersAction[Any]") -> None:
         model="the model that drafts cases (default: the optimizer, if a target is named)",
         target="the model that will run the cases; it is written into skillopt.yaml",
     )
-    data = parser.add_argument_group("cases from labelled data").add_argument
+    data = parser.add_argument_group("cases from your data").add_argument
     data("--from", dest="data", type=Path, metavar="FILE", help="a CSV or JSON lines file")
-    data("--input", metavar="COLUMN", help="what the target is sent")
-    data("--label", metavar="COLUMN", help="the exact reply that is right")
+    about = "what the target is sent: a text, or logged messages. A COLUMN may be a path, a.b.0"
+    data("--input", metavar="COLUMN", help=about)
+    data("--task", metavar="TEMPLATE", help=r"in place of --input: 'From {{name}}:\n{{body}}'")
+    data("--label", metavar="COLUMN", help="the reply that is right")
+    about = "how a reply is compared with the label (default: exact, or rubric with --rubric)"
+    data("--grader", choices=_GRADERS, help=about)
+    about = (
+        "a criterion for the judge, which needs no label; it may be repeated, and hold {{column}}"
+    )
+    data("--rubric", action="append", metavar="TEXT", help=about)
     data("--sample", type=int, metavar="N", help="take only N rows, with labels in proportion")
     own = parser.add_argument_group("cases from your transcripts").add_argument
     own("--from-transcripts", action="store_true", help="requests that you went on to correct")
@@ -40,6 +59,7 @@ def _run(arguments: argparse.Namespace) -> int:
     from pytest_skillopt._library.plugins import Plugins
     from pytest_skillopt._library.rootdir import rootdir_for
     from pytest_skillopt._scaffold.labelled import labelled_cases
+    from pytest_skillopt._scaffold.row_recipe import RowRecipe
     from pytest_skillopt._scaffold.scaffold import Scaffold, skill_to_start
     from pytest_skillopt._scaffold.transcripts import transcript_cases
 
@@ -55,8 +75,14 @@ def _run(arguments: argparse.Namespace) -> int:
         flags = untrusting_flags(root, folder, flags, extensions, say)
     starter = Scaffold(root, skill, flags, arguments.target, extensions=extensions, say=say)
     if arguments.data:
-        columns = arguments.input, arguments.label
-        starter.write(labelled_cases(arguments.data, *columns, starter.skill, arguments.sample))
+        recipe = RowRecipe(
+            input=arguments.input,
+            task=arguments.task,
+            label=arguments.label,
+            grader=arguments.grader or ("rubric" if arguments.rubric else "exact"),
+            rubric=tuple(arguments.rubric or ()),
+        )
+        starter.write(labelled_cases(arguments.data, recipe, starter.skill, arguments.sample))
     elif arguments.from_transcripts:
         starter.write(transcript_cases(arguments.project, arguments.source, starter.later_models()))
     elif starter.has_cases and not arguments.model:
@@ -76,13 +102,24 @@ def _check(arguments: argparse.Namespace) -> None:
         "--model": arguments.model,
     }
     given = [flag for flag, value in sources.items() if value]
+    of_data = [name for name in _OF_DATA if getattr(arguments, name) is not None]
     if len(given) > 1:
         cause = f"{given[0]} and {given[1]} are two sources of cases"
         fix = "give one now, and run init again for the other; --target names who runs the cases"
-    elif not arguments.data and {arguments.input, arguments.label, arguments.sample} != {None}:
-        cause, fix = "--input, --label and --sample belong to --from", "add --from FILE"
-    elif arguments.data and not (arguments.input and arguments.label):
-        cause, fix = "--from needs two columns", "add --input COLUMN --label COLUMN"
+    elif not arguments.data and of_data:
+        cause, fix = f"--{of_data[0]} belongs to --from", "add --from FILE"
+    elif arguments.data and bool(arguments.input) == bool(arguments.task):
+        cause = "--from needs either --input or --task"
+        fix = "give --input COLUMN, or --task 'a text with {{COLUMN}} in it' for several columns"
+    elif "{{" in (arguments.input or ""):
+        cause, fix = "--input takes one column", "give a template as --task"
+    elif not all(text.strip() for text in arguments.rubric or ()):
+        cause, fix = "--rubric is empty", "say what a good reply does"
+    elif arguments.data and not arguments.label and arguments.grader not in (None, "rubric"):
+        cause, fix = f"--grader {arguments.grader} needs a label", "add --label COLUMN"
+    elif arguments.data and not (arguments.label or arguments.rubric):
+        cause = "--from needs a way to grade the replies"
+        fix = "add --label COLUMN, or for rows with no label --rubric 'What a good reply does'"
     elif arguments.sample is not None and arguments.sample < 1:
         cause, fix = f"--sample cannot be {arguments.sample}", "give 1 or more"
     else:

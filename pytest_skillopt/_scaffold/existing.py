@@ -63,6 +63,15 @@ class ExistingCases:
         cases = [case for case in cases if not is_excluded(self._exclude, case.id)]
         return cases if len(cases) >= _FEWEST_FOR_A_PATTERN else []
 
+    def without_repeats(self, lines: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+        """The same words after other messages are another case."""
+
+        def key(keys: dict[str, Any]) -> tuple[str, str]:
+            return same_task_key(_task_of(keys)), str(keys.get("messages") or "")
+
+        known = set(map(key, self._records))
+        return [line for line in lines if key(line) not in known]
+
     def has_near_copy_of(self, task: str) -> bool:
         template, others = self._words
         own = set(words_in(task)) - template

@@ -40,7 +40,6 @@ from pytest_skillopt._suites.readers import ReadContext
 from pytest_skillopt._suites.settings import ROLES
 from pytest_skillopt._suites.settings_files import SETTINGS_NAME, Layer
 from pytest_skillopt._suites.skill import Subject, read_skill, skill_file_in
-from pytest_skillopt._suites.splits import same_task_key
 from pytest_skillopt._suites.suite import Suite, case_files_in, load_settings
 
 _HERE = Path(__file__).parent
@@ -154,9 +153,7 @@ class Scaffold:
         return models
 
     def write(self, new: NewCases | None) -> None:
-        known = self._existing.task_keys if new else set()
-        offered = new.lines if new else []
-        lines = [line for line in offered if same_task_key(line["task"]) not in known]
+        lines = self._existing.without_repeats(new.lines) if new else []
         path = self._file_for(new.source) if new and lines else None
         text = as_json_lines(lines)
         self._write_settings(has_placeholders=bool(new and new.source == "template"))

@@ -1,18 +1,22 @@
-"""Two named columns of a CSV or JSON lines file."""
+"""Named columns of a CSV or JSON lines file, and dotted paths into the JSON that they hold."""
 
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import InputError, Problem, did_you_mean
 from pytest_skillopt._core.files import read_text
 from pytest_skillopt._core.text import count, one_line
 from pytest_skillopt._suites.readers.document import read_document
+from pytest_skillopt._suites.readers.strict_json import find_flaw
 
 _DELIMITERS = "\t;|,"
 """Where a header holds several, the first of these parts its cells."""
@@ -23,23 +27,73 @@ _MOST_PROBLEMS = 10
 
 class TableRow(NamedTuple):
     line: int
-    input: str
-    label: str
+    values: dict[str, Any]
+    """By the names that were asked for. None where the row has nothing."""
 
 
-def read_rows(path: Path, input: str, label: str) -> list[TableRow]:
-    """The rows in which either column holds something."""
-    if _key(input) == _key(label):
-        raise InputError(Problem("--label", "it is the same column as --input", "name another"))
+def read_rows(path: Path, names: Sequence[str]) -> list[TableRow]:
+    """The rows in which any of these columns or paths holds something."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers", ".parquet"):
         raise InputError(Problem(path, "this is not a text file", "export it as CSV in UTF-8"))
     read = _json_rows if path.suffix.lower() in (".jsonl", ".ndjson", ".json") else _csv_rows
-    filled = (row for row in read(path, (input, label)) if row.input or row.label)
-    rows = list(islice(filled, limits.FILE_CASES + 1))
+    rows = list(islice(read(path, names), limits.FILE_CASES + 1))
     if len(rows) > limits.FILE_CASES:
         cause = f"the file has more than the limit of {limits.FILE_CASES:,} rows"
         raise InputError(Problem(path, cause, "keep a few hundred", rows[-1].line))
-    return rows
+    found = [TableRow(line, {n: _at(cells, _steps(n)) for n in names}) for line, cells in rows]
+    for name in names:
+        if rows and _steps(name)[1:] and all(row.values[name] is None for row in found):
+            known = [one_line(each, 60) for each in islice(_paths_in(rows[0].values), 30)]
+            raise InputError(Problem(path, f"no row has {name!r}", did_you_mean(name, known)))
+    return [row for row in found if any(as_text(each) for each in row.values.values())]
+
+
+def as_text(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return (value or "").strip()
+    return json.dumps(value, ensure_ascii=False)
+
+
+def unpacked(value: Any) -> Any:
+    """Exports of traces put JSON into a cell or a string."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return value if find_flaw(inner := json.loads(value)) else inner
+    return value
+
+
+@lru_cache(maxsize=1024)
+def _steps(name: str) -> list[str]:
+    return re.sub(r"\[(-?[0-9]+)\]", r".\1", _key(name)).split(".")
+
+
+def _at(value: Any, steps: list[str]) -> Any:
+    """A key may itself hold dots, as in a flattened export, so the longest one is taken."""
+    if not steps:
+        return value
+    value = unpacked(value)
+    if isinstance(value, list) and re.fullmatch(r"-?[0-9]{1,9}", steps[0]):
+        at = int(steps[0])
+        return _at(value[at], steps[1:]) if -len(value) <= at < len(value) else None
+    if isinstance(value, dict) and (keys := _starts_of(steps, list(value))):
+        return _at(value[keys[0]], steps[len(_steps(keys[0])) :])
+    return None
+
+
+def _starts_of(steps: list[str], keys: Sequence[str]) -> list[str]:
+    """The keys that spell the longest start of a path."""
+    starts = [key for key in keys if (own := _steps(key)) == steps[: len(own)]]
+    longest = max((len(_steps(key)) for key in starts), default=0)
+    return [key for key in starts if len(_steps(key)) == longest]
+
+
+def _paths_in(value: Any, above: str = "") -> Iterator[str]:
+    value = unpacked(value)
+    if not isinstance(value, dict | list):
+        yield above.removeprefix(".")
+        return
+    for key, inner in value.items() if isinstance(value, dict) else enumerate(value[:2]):
+        yield from _paths_in(inner, f"{above}.{key}")
 
 
 def _csv_rows(path: Path, names: Sequence[str]) -> Iterator[TableRow]:
@@ -47,7 +101,7 @@ def _csv_rows(path: Path, names: Sequence[str]) -> Iterator[TableRow]:
     stream = io.StringIO(read_text(path))
     top = [stream.readline() for _ in range(_HEADER_WITHIN)]
     above, delimiter, header = _find_header(path, top, names)
-    columns = [_position(path, above, header, name) for name in names]
+    columns = {key: header.index(key) for key in _columns(path, above, header, names)}
     stream.seek(sum(map(len, top[:above])))
     reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = above + 1
@@ -57,9 +111,10 @@ def _csv_rows(path: Path, names: Sequence[str]) -> Iterator[TableRow]:
                 cause = f"the row has {count(len(cells), 'cell')}, and the header {len(header)}"
                 fix = f'put "double quotes" round a cell that holds {delimiter!r}'
                 raise InputError(Problem(path, cause, fix, line))
-            values = [cells[at].strip() if at < len(cells) else "" for at in columns]
-            if list(map(_key, values)) != list(map(_key, names)):  # Joined files repeat the header.
-                yield TableRow(line, *values)
+            values = {k: cells[at].strip() if at < len(cells) else "" for k, at in columns.items()}
+            is_header = all(_key(k) == _key(v) for k, v in values.items())  # Of a joined file.
+            if any(values.values()) and not is_header:
+                yield TableRow(line, values)
             line = above + reader.line_num + 1
     except csv.Error as error:
         fix = 'close each "quoted cell", and write a quote inside one as ""'
@@ -67,17 +122,14 @@ def _csv_rows(path: Path, names: Sequence[str]) -> Iterator[TableRow]:
 
 
 def _find_header(path: Path, top: list[str], names: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The first line that holds both names: its number, delimiter and cells."""
+    """The first line that holds all the names: its number, delimiter and cells."""
     readings = [(number, *_split(text)) for number, text in enumerate(top, 1)]
 
     def found(cells: list[str]) -> int:
-        return len({*map(_key, cells)} & {*map(_key, names)})
+        return sum(bool(_starts_of(_steps(name), cells)) for name in names)
 
-    for reading in readings:
-        if found(reading[2]) == len(names):
-            return reading
-    line, _, cells = max(readings, key=lambda r: (found(r[2]), len(r[2]) > 1))
-    raise _no_such_column(path, line, cells, names)
+    whole = (reading for reading in readings if found(reading[2]) == len(names))
+    return next(whole, None) or max(readings, key=lambda r: (found(r[2]), len(r[2]) > 1))
 
 
 def _split(line: str) -> tuple[str, list[str]]:
@@ -87,7 +139,7 @@ def _split(line: str) -> tuple[str, list[str]]:
         delimiter = sniffer.sniff(line[:_SNIFFED_CHARS], _DELIMITERS).delimiter
         return delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     except csv.Error:  # One cell, such as a title.
-        return ",", [line]
+        return ",", [line.strip().strip('"')]
 
 
 def _json_rows(path: Path, names: Sequence[str]) -> Iterator[TableRow]:
@@ -95,36 +147,27 @@ def _json_rows(path: Path, names: Sequence[str]) -> Iterator[TableRow]:
     if document.problems:
         raise InputError(*document.problems[:_MOST_PROBLEMS])
     keys = list(dict.fromkeys(key for _, record in document.records for key in record))
-    if not {*map(_key, names)} <= {*map(_key, keys)}:
-        raise _no_such_column(path, None, keys, names)
-    chosen = [keys[_position(path, None, keys, name)] for name in names]
+    columns = _columns(path, None, keys, names)
     for line, record in document.records:
-        values = [record.get(key) for key in chosen]
-        for key, value in zip(chosen, values, strict=True):
-            if isinstance(value, list | dict):
-                cause = f"{key!r} holds a list or an object"
-                raise InputError(Problem(path, cause, "name a key that holds text", line))
-        texts = (v if isinstance(v, str) else "" if v is None else json.dumps(v) for v in values)
-        yield TableRow(line, *(text.strip() for text in texts))
+        yield TableRow(line, {key: record.get(key) for key in columns})
 
 
-def _position(path: Path, line: int | None, header: list[str], name: str) -> int:
-    alike = [at for at, cell in enumerate(header) if _key(cell) == _key(name)]
-    if len(alike) > 1:
-        raise InputError(Problem(path, f"two columns are named {name!r}", "rename one", line))
-    return alike[0]
-
-
-def _no_such_column(
-    path: Path, line: int | None, header: list[str], names: Sequence[str]
-) -> InputError:
+def _columns(path: Path, line: int | None, header: list[str], names: Sequence[str]) -> list[str]:
+    """The column in which each name's path starts."""
     known = [one_line(cell, 40) for cell in header[:30] if cell.strip()]
     if not known:
-        return InputError(Problem(path, "the file is empty", "name the file that holds the data"))
-    missing = [name for name in names if _key(name) not in map(_key, header)]
-    return InputError(
-        *(Problem(path, f"no column is named {n!r}", did_you_mean(n, known), line) for n in missing)
-    )
+        raise InputError(Problem(path, "the file is empty", "name the file that holds the data"))
+    found = {name: _starts_of(_steps(name), header) for name in names}
+    problems = [
+        Problem(path, f"two columns are named {name!r}", "rename one", line)
+        if columns
+        else Problem(path, f"no column is named {name!r}", did_you_mean(name, known), line)
+        for name, columns in found.items()
+        if len(columns) != 1
+    ]
+    if problems:
+        raise InputError(*problems)
+    return [column for (column,) in found.values()]
 
 
 def _key(name: str) -> str:

@@ -213,8 +213,8 @@ def test_transcripts_become_cases_only_for_their_vendor(project, folder, skillop
         (["triage", "--target=antropic:x"], "*did you mean 'anthropic'*"),
         (["triage", f"--target=cmd:ask {KEY}"], "*holds a secret*"),
         (["triage", "--set=epoch=2"], "*did you mean 'epochs'*"),
-        (["triage", "--from=data.csv"], "*needs two columns*"),
-        (["triage", "--sample=0"], "*belong to --from*"),
+        (["triage", "--from=data.csv"], "*needs either --input*"),
+        (["triage", "--sample=0"], "*belongs to --from*"),
         (["triage", "--from-transcripts", "--model=fake"], "*two sources*"),
     ],
 )

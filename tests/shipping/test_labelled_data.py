@@ -129,6 +129,10 @@ def test_bad_data_is_refused_with_nothing_written(project, init, name, data, mes
     assert [path.name for path in (project.path / "triage").iterdir()] == ["SKILL.md"]
 
 
+def table(path):
+    return [(line, *values.values()) for line, values in read_rows(path, ["text", "queue"])]
+
+
 CELLS = st.text(" ab,;|\t\n\"'é語\u2028\\{", max_size=8).map(str.strip).filter(bool)
 TABLES = st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=5)
 
@@ -143,7 +147,7 @@ def test_any_csv_table_is_read_back_with_its_lines(tmp_path, rows, delimiter, qu
         expected.append((stream.getvalue().count("\n") + 1, text, queue))
         writer.writerow([queue, "", text])
     (tmp_path / "d.csv").write_bytes(stream.getvalue().encode())
-    assert read_rows(tmp_path / "d.csv", "text", "queue") == expected
+    assert table(tmp_path / "d.csv") == expected
 
 
 @given(TABLES, st.booleans())
@@ -151,7 +155,7 @@ def test_any_json_lines_table_is_read_back_with_its_lines(tmp_path, rows, escape
     lines = (json.dumps({"text": t, "queue": q}, ensure_ascii=escaped) for t, q in rows)
     (tmp_path / "d.jsonl").write_bytes("\n".join(lines).encode())
     expected = [(line, *row) for line, row in enumerate(rows, 1)]
-    assert read_rows(tmp_path / "d.jsonl", "text", "queue") == expected
+    assert table(tmp_path / "d.jsonl") == expected
 
 
 PIECES = [
@@ -171,7 +175,7 @@ def test_a_damaged_file_gives_rows_or_an_error_that_names_it(tmp_path, file, dat
     noise = b"".join(data.draw(st.lists(st.sampled_from(PIECES), max_size=6)))
     path.write_bytes(content[:at] + noise + content[at + data.draw(st.integers(0, 9)) :])
     try:
-        places = [path for row in read_rows(path, "text", "queue") if row.input or row.label]
+        places = [path for _ in table(path)]
     except InputError as error:
         places = [problem.where for problem in error.problems]
     assert set(places) <= {path}
