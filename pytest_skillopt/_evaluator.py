@@ -66,6 +66,8 @@ class Transcript:
     vars: Mapping[str, str] = field(default_factory=dict)
     tools: tuple[Tool, ...] = ()
     """Those that we offered."""
+    skills: tuple[str, ...] | None = None
+    """In a trigger case, the names of the skills that the agent loaded."""
 
     @cached_property
     def input_key(self) -> str:

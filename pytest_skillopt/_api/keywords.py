@@ -19,6 +19,7 @@ class SettingKeywords(TypedDict, total=False):
     retries: int
     max_reply_tokens: int | None
     watch: str | Sequence[str]
+    siblings: str | Sequence[str]
     collect: bool
     exclude: str | Sequence[str]
     trials: int

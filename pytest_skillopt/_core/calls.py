@@ -1,6 +1,7 @@
 """What goes to a model and what comes back. Both are plain data: hashed, stored and pickled."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -19,6 +20,13 @@ class SkillFolder:
     files: dict[str, File]
     forced: bool = True
     """Whether the skill is surely loaded. In a trigger case the agent decides."""
+    siblings: dict[str, File] = field(default_factory=dict)
+    """In a trigger case, the `SKILL.md` of each other skill that is installed, by its folder."""
+
+
+def installed_name(name: str) -> str:
+    """The name of the folder in which an agent finds a skill."""
+    return re.sub(r"[^\w-]+", "-", name, flags=re.ASCII).strip("-")[:64] or "skill"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +94,7 @@ class Response:
     state: bytes = field(default=b"", kw_only=True, repr=False)
     """What the backend needs back to go on from this reply: signed thinking, or a session."""
     skill_triggered: bool | None = field(default=None, kw_only=True)
+    siblings_loaded: tuple[str, ...] = field(default=(), kw_only=True)
     files: dict[str, File] = field(default_factory=dict, kw_only=True)
     """The files that an agent made or changed in its workspace."""
     deleted: tuple[str, ...] = field(default=(), kw_only=True)

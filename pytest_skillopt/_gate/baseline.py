@@ -194,6 +194,9 @@ def _copy_suite(suite: Suite, was: Path, base: MergeBase) -> Path:
     used |= {suite.folder / name for name in (*suite.subject.files, *suite.subject.references)}
     for case in suite.all_cases:
         used |= {case.source, *case.input_paths, *grader_files(case, suite)}
+    if suite.has_trigger_cases:  # The base may have had other siblings than today's.
+        used |= {sibling.file for sibling in suite.siblings().values()}
+        base.copy(base.repository / name for name in base.files if Path(name).name in SKILL_NAMES)
     homes = {suite.folder, suite.folder.resolve()}
     prompts = [p.parent if p.name in SKILL_NAMES else p for p in suite.prompt_paths.values()]
     base.copy([was, *prompts, *(path for path in used if homes.isdisjoint(path.parents))])

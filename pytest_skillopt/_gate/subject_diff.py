@@ -52,6 +52,8 @@ def _target_changes(old: Subject, new: Subject) -> list[str]:
     )
     changed = [key for key in after if before.get(key) != after[key]]
     names = ["target" if key == "model" else f"target.{key}" for key in changed]
+    siblings = sorted({name for name, _ in old.siblings.items() ^ new.siblings.items()})
+    names += [f"sibling skill {name}" for name in siblings]
     names += ["tools"] * (old.tools != new.tools)
     return names + ["max_reply_tokens"] * (old.max_reply_tokens != new.max_reply_tokens)
 

@@ -32,8 +32,9 @@ from pytest_skillopt._reports.terminal import inert_line
 from pytest_skillopt._rollouts.budget import NO_CAPS
 from pytest_skillopt._rollouts.pool import fulfil
 from pytest_skillopt._rollouts.runner import PythonTests
+from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.skill import read_skill, skill_file_in
-from pytest_skillopt._suites.suite import Suite
+from pytest_skillopt._suites.suite import Suite, case_files_in, load_suite
 from pytest_skillopt._suites.unread_files import unread_files, unread_note
 
 if TYPE_CHECKING:
@@ -224,7 +225,7 @@ class Execution:
         if options.mode == "train":
             from pytest_skillopt._modes.train import Train
 
-            return Train(job)
+            return Train(job, sibling_cases=self._sibling_cases(job.suite))
         if options.mode == "coverage":
             from pytest_skillopt._modes.coverage import Coverage
 
@@ -238,6 +239,16 @@ class Execution:
             own_suite = replace(suite, subject=suite.subject.with_text(text))
             return Probe(job, own_skill=suite_for(job.model("target").backend, own_suite).subject)
         return Evaluate(job)
+
+    def _sibling_cases(self, suite: Suite) -> dict[str, Sequence[Case]]:
+        """For the training of a description, which must leave their requests alone."""
+        found: dict[str, Sequence[Case]] = {}
+        if suite.settings.train == "description" and suite.subject.siblings:
+            for name, (file, _) in suite.siblings().items():
+                folder, graders = file.parent, self._plugins.extensions(file.parent).graders
+                other = load_suite(suite.root, folder, file, case_files_in(folder), (), graders)
+                found[name] = other.cases
+        return found
 
     def _file_notes(self, mode: Mode) -> list[str]:
         suite = mode.suite

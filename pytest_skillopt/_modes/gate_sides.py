@@ -43,9 +43,12 @@ class Sides:
         self.unavailable = ""
         """Why the base's target cannot even be set up."""
         self.base = self._subject_of(old) if old else None
-        self.differ = (
-            bool(self.unavailable) or not self.base or self.base.digest != self.head.digest
-        )
+        # Siblings reach only trigger cases, so a change to them alone runs no other case.
+        alike = self.base and replace(self.base, siblings=self.head.siblings)
+        if old and not (old.has_trigger_cases and suite.has_trigger_cases):
+            self.base = alike
+        self._siblings_differ = bool(self.base and self.base.siblings != self.head.siblings)
+        self.differ = bool(self.unavailable) or not alike or alike.digest != self.head.digest
         former = former_cases(baseline, suite, base, bool(old and _judge_changed(old, suite)))
         app_files: list[str] = []
         affected: set[str] = set()
@@ -55,7 +58,8 @@ class Sides:
             app_files, affected = python.app_files, python.affected
             former = [*python.former, *former]
             self.base = replace(self.base, test_sources=dict.fromkeys(app_files, base.commit))
-        if old and (self.differ or app_files):
+        affected |= {case.id for case in suite.cases if case.trigger and self._siblings_differ}
+        if old and (self.differ or app_files or self._siblings_differ):
             lines = (each.case for each in former if each.case not in suite.all_cases)
             job.add_former_cases(replace(old, all_cases=tuple(lines)))
         for name in ("new", "altered", "regraded", "removed"):
@@ -131,7 +135,8 @@ class Sides:
             left_out = each.today and unchosen >= {*each.today}
             if self._retire(each.id) or left_out or self._never_ran(each.case):
                 continue
-            if self.differ or (each.case.python and self.base and self.base.test_sources):
+            reached = self.differ or (each.case.trigger and self._siblings_differ)
+            if reached or (each.case.python and self.base and self.base.test_sources):
                 held.setdefault(each.case.id, each)
         return held
 

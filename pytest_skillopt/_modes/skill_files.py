@@ -11,7 +11,9 @@ from pytest_skillopt._suites.suite import Suite
 def suite_for(target: Backend, suite: Suite) -> Suite:
     """An agent gets the skill's folder, and a chat model the text files that the skill names."""
     if target.agentic:
-        return suite.with_skill_files()
+        suite = suite.with_skill_files()
+        siblings = {name: each.text for name, each in suite.siblings().items()}
+        return replace(suite, subject=replace(suite.subject, siblings=siblings))
     if suite.settings.skill_files == "tool":
         return _with_file_tool(target, suite)
     suite = suite.with_references()
@@ -37,6 +39,9 @@ def skill_file_notes(suite: Suite) -> list[str]:
         notes.append(
             f"The target can read {count(len(files), 'file')} by a tool: {listing(files)}."
         )
+    if siblings := suite.subject.siblings:
+        others = count(len(siblings), "other skill")
+        notes.append(f"Trigger cases run with {others} installed: {listing(siblings, 4)}.")
     if unsent := [f"{name} ({why})" for name, why in sorted(suite.unsent_files.items())]:
         notes.append(f"Named by the skill, but not sent to the target: {listing(unsent, 4)}.")
     return notes

@@ -1,7 +1,7 @@
 """Train a suite's skill, then open the test split, once, for the seed and the best skill."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from pytest_skillopt._core.errors import BudgetError, InputError, Problem
@@ -30,12 +30,19 @@ from pytest_skillopt._training.optimizer import TargetFacts
 from pytest_skillopt._training.parts import Body, Description, Part
 from pytest_skillopt._training.schedule import plan_epochs
 from pytest_skillopt._training.selection import mean_score
+from pytest_skillopt._training.theft import MOST_REQUESTS, TheftCheck
 
 
 class Train(Mode):
     name = "train"
 
-    def __init__(self, job: Job, part: Part | None = None, attempts: int = 1) -> None:
+    def __init__(
+        self,
+        job: Job,
+        part: Part | None = None,
+        attempts: int = 1,
+        sibling_cases: Mapping[str, Sequence[Case]] = {},
+    ) -> None:
         super().__init__(job)
         self.seed = self.suite.subject
         self._holdout = Holdout(job)
@@ -43,6 +50,9 @@ class Train(Mode):
         self._split_warnings = split_warnings(self.splits)
         self.part = part or (Description() if self.settings.train == "description" else Body())
         self._files = TrainingFiles(job, self.part)
+        self._theft = None
+        if self.part.kind == "description" and self.seed.siblings:
+            self._theft = TheftCheck(job.runner, self.seed, self.splits, sibling_cases)
         self._trainer = Trainer(
             seed=self.seed,
             part=self.part,
@@ -54,6 +64,7 @@ class Train(Mode):
             attempts=attempts,
             target=_facts_about(job),
             trainable=self._files.trainable,
+            objection_to=self._theft,
         )
         self.history: History = self._trainer.history
         self._test_scores: dict[str, float] = {}
@@ -89,10 +100,15 @@ class Train(Mode):
         warnings = [f"note: {warning}" for warning in (*self._split_warnings, *self._offer())]
         rollouts = most_rollouts(self.splits, settings)
         rollouts += 2 * MOST_PAIRS * len(self.splits.own) * self.splits.few
+        usual = rollouts // 2
+        if self._theft:
+            steps = sum(map(len, epochs))
+            rollouts += self._theft.most_rollouts * steps * (settings.candidates + 1)
+            usual += min(len(self._theft.requests), MOST_REQUESTS) * steps
         return Plan(
             [split_line(self.splits), schedule, *self._files.plan_lines(), *warnings],
             most_rollouts=rollouts,
-            usual_rollouts=rollouts // 2,
+            usual_rollouts=usual,
             most_optimizer_calls=most_optimizer_calls(
                 self.splits, settings, len(self.seed.prompts)
             ),
@@ -294,6 +310,13 @@ class Train(Mode):
                 "The test split has been opened before. If settings were chosen by its score, "
                 "that score is optimistic: add new test cases."
             )
+        if self._theft:
+            known = len(self._theft.requests)
+            some = f"the {MOST_REQUESTS} closest of " * (known > MOST_REQUESTS)
+            caveats.append(
+                f"A description had to leave alone {some}{count(known, 'request')} from other "
+                "skills' cases, and those that they took among this suite's."
+            )
         if self._recorded:
             caveats.append(
                 f"Commit {SPLITS_NAME}, in the suite's folder: it keeps the cases that this "
@@ -302,7 +325,8 @@ class Train(Mode):
         return caveats
 
     def _seed_rollouts(self) -> list[Rollout]:
-        rollouts = self.job.runner.finished()
+        own = {case.id for case in self.suite.cases}
+        rollouts = (each for each in self.job.runner.finished() if each.case.id in own)
         return [r for r in rollouts if r.draw.subject.digest == self.seed.digest and not r.error]
 
     def _on_step(self, step: Step, history: History) -> None:

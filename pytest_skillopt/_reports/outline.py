@@ -36,6 +36,7 @@ def outline(report: Report) -> Iterator[Line]:
         yield from _gate(report, report.gate)
     if report.probe:
         yield from _probe(report, report.probe)
+    yield from _lists(phrases.takers(report))
     if flaky := [case for case in report.cases if case.flaky]:
         rates = (f"{c.id} ({round((c.hard or 0) * c.trials)}/{c.trials})" for c in flaky)
         yield Line(f"flaky: {listing(rates, 20)}")

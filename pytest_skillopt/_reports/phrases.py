@@ -126,6 +126,15 @@ def gate_lists(gate: Gating) -> dict[str, list[str]]:
     return {title: names for title, names in lists.items() if names}
 
 
+def takers(report: Report) -> dict[str, list[str]]:
+    """The trigger cases, by the skills that the agent loaded for them."""
+    cases, found = {case.id for case in report.cases}, dict[str, dict[str, None]]()
+    for each in report.rollouts:
+        if each.version == report.subject and each.case in cases and each.skills is not None:
+            found.setdefault(" and ".join(each.skills) or "no skill", {})[each.case] = None
+    return {f"taken by {name}": list(found[name]) for name in sorted(found)}
+
+
 def advice(advice: Advice) -> str:
     return (
         f"{advice.action.replace('_', ' ')} ({advice.reason}). Its name and description take about "

@@ -59,6 +59,7 @@ def rollout_record(rollout: Rollout) -> RolloutRecord:
             vars(said) | {"text": redacted(said.text, _TEXT)} for said in transcript.conversation
         ],
         failed_turns=list(transcript.failed_turns),
+        skills=None if transcript.skills is None else list(transcript.skills),
     )
 
 

@@ -76,6 +76,8 @@ class RolloutRecord(BaseModel):
     conversation: list[dict[str, Any]] = []
     """Each has `role`, `text` and `turn`. Empty if there was one message of text and one reply."""
     failed_turns: list[int] = []
+    skills: list[str] | None = None
+    """In a trigger case, the skills that the agent loaded."""
 
     def said_in(self, turn: int, *roles: str) -> str:
         said = (each for each in self.conversation if each["turn"] == turn)

@@ -212,6 +212,10 @@ class Runner:
                 name=subject.name,
                 files={**subject.files, **installed},
                 forced=not draw.case.trigger,
+                siblings={
+                    name: File(text.encode())
+                    for name, text in (subject.siblings if draw.case.trigger else {}).items()
+                },
             )
         texts = [subject.instructions, "" if backend.agentic else subject.chat_prompt]
         skill_files = subject.sent_references | subject.sent_prompts
@@ -387,6 +391,9 @@ class Runner:
             grade = grader(self.reply(draw, task, response, workspace, judge))
         if not (isinstance(grade, Grade) and grade.hard in (0, 1) and 0 <= grade.soft <= 1):
             raise GraderError(f"{grader.type} gave {grade!r}, not a Grade between 0 and 1")
+        if response.siblings_loaded and not grade.hard:
+            taken = f"the agent loaded another skill: {', '.join(response.siblings_loaded)}"
+            grade = replace(grade, detail=f"{grade.detail}\n{taken}")
         return grade
 
     @contextmanager

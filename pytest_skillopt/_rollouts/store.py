@@ -103,8 +103,9 @@ class Store:
             return row and _load_row(db, *row)
 
     def put(self, key: str, model: str, request: Request, response: Response) -> StoredReply:
-        skill = request.skill.files if request.skill else {}
-        files = [_system(request), *skill.values(), *request.files.values()]
+        skill = request.skill
+        files = [*skill.files.values(), *skill.siblings.values()] if skill else []
+        files += [_system(request), *request.files.values()]
         files += [File(image.data) for message in request.messages for image in message.images]
         files += [File(response.state)] if response.state else []
         blobs = {file.digest: file.data for file in (*files, *response.files.values())}
@@ -310,6 +311,7 @@ def _describe(request: Request) -> dict[str, Any]:
         and [_dump_message(message) for message in request.messages],
         "tools": [asdict(tool) for tool in request.tools],
         "keep_session": request.keep_session,
+        "siblings": skill and _dump_files(skill.siblings),
     }
     return {key: value for key, value in conversation.items() if value} | {
         "purpose": request.purpose,
@@ -346,6 +348,7 @@ def _dump_response(response: Response) -> str:
             "tool_calls": [asdict(call) for call in response.tool_calls],
             "state": File(response.state).digest if response.state else None,
             "skill_triggered": response.skill_triggered,
+            "siblings_loaded": response.siblings_loaded,
             "files": _dump_files(response.files),
             "deleted": response.deleted,
             "model": response.model,
@@ -382,6 +385,7 @@ def _load_response(db: sqlite3.Connection, data: Mapping[str, Any]) -> Response:
         tool_calls=tuple(ToolCall(**call) for call in data["tool_calls"]),
         state=_load_blob(db, data["state"]) if data.get("state") else b"",
         skill_triggered=data["skill_triggered"],
+        siblings_loaded=tuple(data.get("siblings_loaded", ())),
         files=_load_files(db, data["files"]),
         deleted=tuple(data["deleted"]),
         model=data.get("model"),

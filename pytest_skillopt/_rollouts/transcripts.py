@@ -48,6 +48,7 @@ def transcript_of(chats: Sequence[Conversation]) -> Transcript:
         images=images,
         vars=values,
         tools=tuple(each.tool for chat in chats for each in chat.tools.values()),
+        skills=_skills_loaded(chats[0]) if chats else None,
     )
 
 
@@ -61,6 +62,13 @@ def task_for_judge(chat: Conversation, whole: bool = False) -> str:
     elif lines[-1].role == "assistant":
         lines = lines[:-1]
     return render_prompt(__package__, "conversation", lines=lines, vars=chat.vars, whole=whole)
+
+
+def _skills_loaded(chat: Conversation) -> tuple[str, ...] | None:
+    if (skill := chat.opening.skill) is None or skill.forced or not chat.responses:
+        return None
+    own = [skill.name] * any(each.skill_triggered for each in chat.responses)
+    return tuple(dict.fromkeys([*own, *(n for r in chat.responses for n in r.siblings_loaded)]))
 
 
 def _lines_of(chats: Sequence[Conversation]) -> tuple[ShownMessage, ...]:

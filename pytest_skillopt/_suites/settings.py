@@ -71,6 +71,8 @@ class Settings(BaseModel):
     """The prompt files under test, if the suite has no `SKILL.md`. The first is the main one."""
     watch: list[str] = Field(default_factory=list)
     """Globs of further files that belong to what is tested, relative to the suite's folder."""
+    siblings: list[str] = Field(default_factory=lambda: ["../*"])
+    """Globs of the other skills' folders that are installed for trigger cases."""
     collect: bool = False
     """Run the suite under a bare `pytest`."""
     exclude: list[str] = Field(default_factory=list)
@@ -197,7 +199,9 @@ class Settings(BaseModel):
             raise ValueError("should be a list: [a, b], or ['a,b'] for one id that holds a comma")
         return [value] if isinstance(value, str | int) else value
 
-    @field_validator("skill", "watch", mode="before", json_schema_input_type=str | list[str])
+    @field_validator(
+        "skill", "watch", "siblings", mode="before", json_schema_input_type=str | list[str]
+    )
     @classmethod
     def _one_path_or_several(cls, value: object) -> object:
         return [value] if isinstance(value, str) else value

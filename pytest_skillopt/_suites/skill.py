@@ -54,6 +54,8 @@ class Subject:
     """The target is a chat model, which is given a tool that reads `files`."""
     tools: tuple[ToolSpec, ...] = ()
     """The suite's setting of that name."""
+    siblings: Mapping[str, str] = field(default_factory=dict)
+    """The other skills that an agent has in a trigger case: each one's `SKILL.md`, by name."""
 
     main_file: str = "SKILL.md"
     """The name of the file that holds `text`."""
@@ -149,8 +151,9 @@ class Subject:
         files = sorted((name, file.digest, file.executable) for name, file in self.files.items())
         names = list(self.prompts) if self.sources else None
         target = (self.target_key[0], self.max_reply_tokens, self.test_sources)
-        tools = [tool.model_dump() for tool in self.tools]
-        return _digest_of(self.chat_prompt, self.instructions, files, names, target, *tools)
+        extras: list[object] = [tool.model_dump() for tool in self.tools]
+        extras += [self.siblings] if self.siblings else []
+        return _digest_of(self.chat_prompt, self.instructions, files, names, target, *extras)
 
 
 NO_SKILL = Subject(name="", text="")

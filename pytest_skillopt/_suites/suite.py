@@ -26,6 +26,7 @@ from pytest_skillopt._suites.settings_files import (
     file_layer,
     resolve_settings,
 )
+from pytest_skillopt._suites.siblings import Sibling, find_siblings
 from pytest_skillopt._suites.skill import (
     SPLITS_NAME,
     Subject,
@@ -116,6 +117,16 @@ class Suite:
         triggers = self.settings.train == "description"
         cases = [case for case in self.cases if case.trigger == triggers]
         return split_cases(cases, self.settings.split, self.settings.seed, earlier.splits_of(cases))
+
+    @property
+    def has_trigger_cases(self) -> bool:
+        return any(case.trigger for case in self.cases)
+
+    def siblings(self) -> dict[str, Sibling]:
+        """None without a trigger case, since no other case installs them."""
+        if not (self.has_trigger_cases and self.skill_folder):
+            return {}
+        return find_siblings(self.root, self.folder, self.subject.name, self.settings.siblings)
 
     def with_skill_files(self) -> "Suite":
         if (folder := self.skill_folder) is None:

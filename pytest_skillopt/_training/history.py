@@ -27,6 +27,8 @@ class Decision(BaseModel):
     """The train scores before and after, where `force` let them break a tie on selection."""
     beaten_by: float | None = None
     """The score of the step's other candidate that was kept."""
+    objection: str = ""
+    """Why a candidate that scored higher was not kept."""
 
     def __str__(self) -> str:
         after = f"{'at most ' if self.cut_short else ''}{self.after:.2f}"
@@ -36,6 +38,7 @@ class Decision(BaseModel):
             tie += f"{self.train[1]:.2f}"
         if self.beaten_by is not None:
             tie += f", and another candidate was kept at {self.beaten_by:.2f}"
+        tie += f", but {self.objection}" * bool(self.objection)
         return f"selection {self.before:.2f} -> {after}{tie}"
 
 

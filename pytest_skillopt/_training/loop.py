@@ -62,6 +62,7 @@ class Trainer:
         attempts: int = 1,
         target: TargetFacts | None = None,
         trainable: TrainableFiles | None = None,
+        objection_to: Callable[[Subject], str] | None = None,
     ) -> None:
         """`attempts` are draws of each train case, whose worst is contrasted with its best."""
         self.history = History(best=seed)
@@ -71,6 +72,7 @@ class Trainer:
         self._evaluator = evaluator
         self._on_step = on_step
         self._attempts = attempts
+        self._objection_to = objection_to
         self._editor = Editor(seed, part, settings, trainable)
         self._prover = Prover(
             evaluator, self._editor.originals, self.history, max(settings.trials, attempts)
@@ -274,7 +276,9 @@ class Trainer:
         self._reserve()  # Again, now that the size of a call is known.
 
         tie_break = splits.train if self._train_breaks_ties else ()
-        selection = Selection(self._evaluator, splits.deciding, settings, seed, tie_break)
+        selection = Selection(
+            self._evaluator, splits.deciding, settings, seed, tie_break, self._objection_to
+        )
         history.seed_train = mean_score(both[: len(train)], settings.metric)
         history.seed_selection = history.best_selection = selection.score
         room = has_headroom(history.seed_train, selection.score, splits)

@@ -1,7 +1,7 @@
 """The rule that nothing is accepted unless its selection score is strictly higher."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 from pytest_skillopt._evaluator import Evaluator, Rollout, RolloutSpec, by_case, draws_of, pass_rate
@@ -46,7 +46,9 @@ class Selection:
         settings: Settings,
         seed: Subject,
         tie_break: Sequence[Case] = (),
+        objection_to: Callable[[Subject], str] | None = None,
     ) -> None:
+        self._objection_to = objection_to
         self.skill = seed
         self.rollouts = evaluator.run(draws_of(seed, cases, settings.trials))
         self._evaluator = evaluator
@@ -100,6 +102,9 @@ class Selection:
             fixed=sorted(name for name, gain in gains.items() if gain > 0),
             broke=sorted(name for name, gain in gains.items() if gain < 0),
         )
+        if decision.accepted and self._objection_to:
+            decision.objection = self._objection_to(candidate)
+            decision.accepted = not decision.objection
         if decision.accepted and self._breaks_ties:
             second = self._tie_break.challenge(candidate, after_step, wins_ties=wins_ties)
             decision.accepted, decision.train = second.accepted, (second.before, second.after)

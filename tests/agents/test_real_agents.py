@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ import pytest
 from pytest_skillopt._core.calls import Checkout, Request, SkillFolder
 from pytest_skillopt._core.errors import BackendError, FatalError, TransientError
 from pytest_skillopt._core.files import File
+from pytest_skillopt._suites.siblings import find_siblings
 from skillopt_graders.internal import end_all_processes
 from support.agent_server import (
     KEY,
@@ -107,6 +109,18 @@ def test_a_command_is_a_trigger_if_it_shows_the_instructions(
     server.script = steps(Run(command.format(SKILL_HOME[service])), "Done.")
     assert build().complete(task(skill=skill(forced=False))).skill_triggered is is_load
     assert ("Always say Ahoy" in server.turns[-1].text) is is_load
+
+
+def test_a_sibling_is_offered_and_is_named_if_it_takes_the_request(build, server, tmp_path):
+    for name in ("greet-twice", "wave"):
+        plant(tmp_path / name, {"SKILL.md": f"---\nname: {name}\ndescription: For {name}.\n---\nx"})
+    found = find_siblings(tmp_path, tmp_path / "greet", "greet", ["../*"])
+    siblings = {name: File(each.text.encode()) for name, each in found.items()}
+    server.script = steps(Load("greet-twice"), "Hello.")
+    response = build().complete(task(skill=replace(skill(forced=False), siblings=siblings)))
+    assert (response.skill_triggered, response.siblings_loaded) == (False, ("greet-twice",))
+    assert all(words in server.turns[0].text for words in ("Greets sailors.", "For wave."))
+    assert not response.files
 
 
 def test_loading_another_skill_is_no_trigger(build, server):

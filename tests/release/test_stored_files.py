@@ -18,6 +18,8 @@ from support.fronts import skillopt as skillopt
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
 RUN = "skillopt-out/triage"
 NO_CALL = "--set=max_calls=0"
+ALONE = "--set=siblings=[]"
+"""0.1.0 ran trigger cases with no other skill installed. The changelog gives this step."""
 
 
 @pytest.fixture(autouse=True, params=RELEASES, ids=lambda folder: folder.name)
@@ -71,7 +73,7 @@ def test_the_files_name_no_machine(release):
 
 @pytest.mark.parametrize("suite", ["triage", "tuned", "program", "sums"])
 def test_every_kind_of_stored_call_is_found_by_its_key(suite, project, skillopt):
-    succeeds(skillopt("test", suite, NO_CALL))
+    succeeds(skillopt("test", suite, NO_CALL, ALONE))
     usage = project.report(suite)["usage"]["target"]
     assert (usage["calls"], project.report(suite)["verdict"]) == (0, "passed")
     assert usage["reused"] > 0
@@ -79,7 +81,7 @@ def test_every_kind_of_stored_call_is_found_by_its_key(suite, project, skillopt)
 
 def test_a_replay_cannot_pass_without_the_store(project, skillopt):
     (project.path / ".skillopt/store.sqlite").unlink()
-    assert skillopt("test", "sums", NO_CALL).ret == 1
+    assert skillopt("test", "sums", NO_CALL, ALONE).ret == 1
     assert project.report("sums")["verdict"] == "incomplete"
 
 
@@ -104,7 +106,7 @@ def test_the_gate_replays_to_the_same_report(project, skillopt):
 
 def test_a_case_without_an_id_keeps_the_one_it_was_given(project, skillopt):
     old = project.report("sums")["tasks"]
-    succeeds(skillopt("test", "sums", NO_CALL))
+    succeeds(skillopt("test", "sums", NO_CALL, ALONE))
     assert project.report("sums")["tasks"] == old
     assert {name.partition("-")[0] for name in old} == {"case", "eval", "trigger"}
 

@@ -38,7 +38,7 @@ from pytest_skillopt._backends.agents.workspace import Workspace
 from pytest_skillopt._backends.base import Backend
 from pytest_skillopt._backends.vendors import is_dated
 from pytest_skillopt._core import limits
-from pytest_skillopt._core.calls import Request, Response
+from pytest_skillopt._core.calls import Request, Response, SkillFolder
 from pytest_skillopt._core.errors import BackendError, FatalError
 from pytest_skillopt._core.files import File
 from pytest_skillopt._core.redaction import redact
@@ -343,9 +343,16 @@ class AgentBackend(Backend):
                 f"\n    fix: install {needs} and allow user namespaces, or set `permissions: full`"
             )
         loaded = skill is not None and (
-            skill.forced
-            or any(map(folder.search, outcome.loads))
-            or skill_text.was_received(skill, outcome.received)
+            skill.forced or _was_loaded(skill, workspace.skill_folder, outcome)
+        )
+        siblings = tuple(
+            name
+            for name, file in (skill.siblings if skill else {}).items()
+            if _was_loaded(
+                SkillFolder(name=name, files={"SKILL.md": file}),
+                f"{self.skill_homes[0]}/{name}",
+                outcome,
+            )
         )
         check_room(call.scratch)
         files, deleted = workspace.changes()
@@ -363,6 +370,7 @@ class AgentBackend(Backend):
                 for tool in outcome.tool_calls
             ),
             skill_triggered=loaded,
+            siblings_loaded=siblings,
             files=files,
             deleted=deleted,
         )
@@ -387,6 +395,11 @@ class AgentBackend(Backend):
         with suppress(ValueError):  # A cloud's name, or nothing.
             secrets += Address(self.server).secrets
         return secrets
+
+
+def _was_loaded(skill: SkillFolder, folder: str, outcome: AgentResult) -> bool:
+    by_tool = any(re.search(re.escape(folder) + r"(?![\w-])", path) for path in outcome.loads)
+    return by_tool or skill_text.was_received(skill, outcome.received)
 
 
 def _without_allowed_tools(request: Request) -> Request:

@@ -10,7 +10,7 @@ from typing import Any
 
 from pytest_skillopt._backends.agents import worktree
 from pytest_skillopt._core import limits
-from pytest_skillopt._core.calls import Request
+from pytest_skillopt._core.calls import Request, installed_name
 from pytest_skillopt._core.errors import BackendError
 from pytest_skillopt._core.files import File, write_files
 
@@ -46,12 +46,15 @@ class Workspace:
             self.path.mkdir()
         write_files(self.path, request.files)
         if request.skill:
-            name = re.sub(r"[^\w-]+", "-", request.skill.name, flags=re.ASCII).strip("-")[:64]
-            name = name or "skill"
+            name = installed_name(request.skill.name)
             for home in skill_homes:
                 self._clear(f"{home}/{name}")
             self.skill_folder = f"{skill_homes[0]}/{name}"
             write_files(self.path / self.skill_folder, request.skill.files)
+            for name, file in request.skill.siblings.items():
+                # One that is among the case's own files stays as the case has it.
+                if not any(os.path.lexists(self.path / home / name) for home in skill_homes):
+                    write_files(self.path / skill_homes[0] / name, {"SKILL.md": file})
         self._before = {name: _stamp(status) for name, status in self._regular_files()}
 
     def withhold(self, name: str) -> None:

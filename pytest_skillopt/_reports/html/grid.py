@@ -72,6 +72,7 @@ def _rollout(record: RolloutRecord) -> dict[str, Any]:
         files=list(map(printable, record.files)),
         conversation=[(m["role"], printable(m["text"]), m["turn"]) for m in record.conversation],
         failed=record.failed_turns,
+        skills=None if record.skills is None else [*map(printable, record.skills or ["none"])],
         stored=bool(record.calls),
     )
 

@@ -102,6 +102,7 @@ function rolloutView(row, rollout) {
     partial && element("p", { class: "quiet" }, `Partial credit: ${rollout.soft.toFixed(2)}`),
     ...titled("Checks", rollout.parts?.map(check)),
     ...titled("Tool calls", plain ? rollout.tools?.map((call) => element("code", {}, call)) : []),
+    ...titled("Skills loaded", rollout.skills?.map((name) => element("code", {}, name))),
     ...titled("Files", rollout.files?.map((name) => element("code", {}, name))),
     rollout.stored && command(row, rollout),
   ].filter(Boolean);
