@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,8 @@ settings.load_profile("seeded")
 # Downloads of the small model need the certificates, the proxy and the hub's settings.
 KEPT = ("PATH", "LANG", "TMPDIR", "PYTEST_", "PYTHON", "HF_HUB_", "HF_ENDPOINT", "SSL_CERT_")
 KEPT += ("REQUESTS_CA_BUNDLE", "HTTPS_PROXY", "https_proxy", "OPENBLAS_")
+# Without these, Windows has no shell, sockets or temporary folder.
+KEPT += ("SYSTEMROOT", "COMSPEC", "TEMP", "TMP", "USERNAME")
 MODEL_CACHE = os.environ.get("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 
 
@@ -65,5 +68,7 @@ def _bare_environment(monkeypatch, tmp_path_factory):
     for name in list(os.environ):
         if not name.startswith(KEPT):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.setenv("HOME", home := str(tmp_path_factory.mktemp("home")))
+    if sys.platform == "win32":
+        monkeypatch.setenv("USERPROFILE", home)
     monkeypatch.setenv("HF_HOME", MODEL_CACHE)

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-import signal
+import sys
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -24,15 +24,17 @@ from skillopt_graders._scratch import Scratch, check_room
 from skillopt_graders._text import graded_text
 
 OUTPUT_BYTES = 8_000_000
+NEEDS_POSIX = "does not run on Windows, which has neither its shell nor its sandbox"
+USE_WSL = "run this suite in WSL, or grade with a Python function"
 
 _NO_VERDICT = {
     126: "could not be executed (exit code 126)",
     127: "was not found (exit code 127)",
-    -signal.SIGKILL: "was killed from outside",
-    -signal.SIGTERM: "was ended from outside",
+    -9: "was killed from outside",
+    -15: "was ended from outside",
     # How a shell, or bubblewrap, reports the same of its child.
-    128 + signal.SIGKILL: "was killed from outside (exit code 137)",
-    128 + signal.SIGTERM: "was ended from outside (exit code 143)",
+    137: "was killed from outside (exit code 137)",
+    143: "was ended from outside (exit code 143)",
 }
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(response_file|suite_dir|workspace)\}")
 _REFUSAL = re.compile(
@@ -69,6 +71,8 @@ class Command(Grader):
     """Whether it runs in the sandbox. By default the `sandbox` setting decides, which is on."""
 
     def grade(self, reply: Reply) -> Grade:
+        if sys.platform == "win32":
+            raise GraderError(f"the `command` grader {NEEDS_POSIX}\n    fix: {USE_WSL}")
         ended = self._attempt(reply)
         said = ended.output and f": {shortened(ended.output, 1000)}"
         if ended.refusals and (refusal := self._refusal_for_any_reply(reply, ended)):

@@ -6,14 +6,15 @@ locked has been abandoned, and the next run that needs its kind removes it.
 
 import os
 import shutil
+import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
-from filelock import lock_descriptor
+from skillopt_graders._locks import lock, lock_if_abandoned
 
 Release = Callable[[Path], None]
 """Undoes what a folder's user made outside it."""
@@ -35,16 +36,16 @@ class Scratch:
         """It gets the name of an earlier one of its kind, unless that is in use."""
         parent = parent or Path(tempfile.gettempdir())
         _sweep_once(kind, parent, release)
-        descriptor = None
+        held = None
         if former_name.startswith(f"skillopt-{kind}-") and former_name.endswith(_SUFFIX):
             with suppress(FileExistsError):
                 self.path = parent.resolve() / former_name
                 self.path.mkdir(0o700)
-                descriptor = hold(self.path)
-        while descriptor is None:
+                held = hold(self.path)
+        while held is None:
             self.path = Path(tempfile.mkdtemp(_SUFFIX, f"skillopt-{kind}-", parent)).resolve()
-            descriptor = hold(self.path)
-        self.close = weakref.finalize(self, _close, self.path, descriptor, release)
+            held = hold(self.path)
+        self.close = weakref.finalize(self, _close, self.path, held, release)
 
     def __enter__(self) -> Path:
         return self.path
@@ -67,38 +68,27 @@ def sweep(kind: str, parent: Path, release: Release | None = None) -> None:
 _sweep_once = cache(sweep)
 
 
-def hold(path: Path) -> int | None:
-    """Lock a new file or folder until this descriptor is closed. None if a sweep came first."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-    except FileNotFoundError:
-        return None
-    with suppress(OSError):  # Where nothing can be locked, nothing is swept either.
-        lock_descriptor(descriptor)
-    if path.exists():
-        return descriptor
-    os.close(descriptor)
+def hold(path: Path) -> ExitStack | None:
+    """Lock a new file or folder until the result is closed. None if a sweep came first."""
+    with suppress(FileNotFoundError):
+        held = lock(path)
+        if path.exists():
+            return held
+        held.close()
     return None
 
 
 def abandoned(paths: Iterable[Path]) -> Iterator[Path]:
     """Those of the user's own that nobody holds. Each is held while the caller removes it."""
     for path in paths:
-        with suppress(OSError):
-            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-            try:
-                is_ours = os.fstat(descriptor).st_uid == os.getuid()
-                if is_ours and lock_descriptor(descriptor, blocking=False):
-                    yield path
-            finally:
-                os.close(descriptor)
+        if held := lock_if_abandoned(path):
+            with held:
+                yield path
 
 
-def _close(folder: Path, descriptor: int, release: Release | None) -> None:
-    try:
+def _close(folder: Path, held: ExitStack, release: Release | None) -> None:
+    with held:
         _remove(folder, release)
-    finally:
-        os.close(descriptor)
 
 
 def _remove(folder: Path, release: Release | None) -> None:
@@ -106,7 +96,9 @@ def _remove(folder: Path, release: Release | None) -> None:
     with suppress(OSError):
         if release:
             release(folder)
-        for parent, names, _ in os.walk(folder):
+        for parent, names, files in os.walk(folder):
+            if sys.platform == "win32":  # It does not delete a read-only file.
+                names = names + files
             for path in (Path(parent, name) for name in names):
                 if not path.is_symlink():
                     path.chmod(0o700)  # An agent or a command may leave folders read-only.

@@ -4,6 +4,7 @@
 # mypy: implicit-reexport
 from skillopt_graders._all import All
 from skillopt_graders._awaiting import awaited
+from skillopt_graders._command import NEEDS_POSIX, USE_WSL
 from skillopt_graders._environment import command_environment
 from skillopt_graders._folding import (
     comparable,
@@ -13,6 +14,7 @@ from skillopt_graders._folding import (
     without_invisible,
 )
 from skillopt_graders._grader import Need, all_or_nothing, unless_unfinished
+from skillopt_graders._locks import lock
 from skillopt_graders._parse import BUILT_IN, SpecError, did_you_mean, parse_grader, type_name
 from skillopt_graders._patterns import PATTERN_CHARS, checked_pattern, search, search_alike
 from skillopt_graders._process import (
@@ -21,7 +23,9 @@ from skillopt_graders._process import (
     ProcessTimeoutError,
     end_all_processes,
     run_process,
+    shell_command,
 )
+from skillopt_graders._process_group import ProcessGroup
 from skillopt_graders._reading import (
     answer_in,
     ends_in_reasoning,

@@ -9,20 +9,21 @@ from pathlib import Path
 from pytest_skillopt._core import live_files
 from pytest_skillopt._core.errors import SkilloptError
 from pytest_skillopt._core.text import redacted
-from pytest_skillopt._reports.folder import locked
+from skillopt_graders.internal import lock
 
-_UNLESS_TOLD = 'read -r _ || exec "$@"'
+_UNLESS_TOLD = f"import sys\nif not sys.stdin.read(): from {__name__} import recover; recover()"
 """The pipe closes without a line only if its writer has died."""
 
 
 @contextmanager
 def restored_if_killed(out: Path, backup: Path, allowed: Iterable[Path]) -> Iterator[None]:
     """If the watcher dies too, as in a power cut, the next `adopt` or `--undo` does its job."""
-    recover = [sys.executable, "-P", "-m", __name__, *map(Path.absolute, (out, backup, *allowed))]
+    paths = [str(path.absolute()) for path in (out, backup, *allowed)]
     with subprocess.Popen(
-        ["/bin/sh", "-c", _UNLESS_TOLD, "skillopt", *map(str, recover)],
+        [sys.executable, "-P", "-c", _UNLESS_TOLD, *paths],
         stdin=subprocess.PIPE,
         start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # The same, on Windows.
     ) as watcher:
         try:
             yield
@@ -30,8 +31,9 @@ def restored_if_killed(out: Path, backup: Path, allowed: Iterable[Path]) -> Iter
             watcher.communicate(b"\n")
 
 
-def _recover(out: Path, backup: Path, *allowed: Path) -> None:
-    with locked(out):
+def recover() -> None:
+    out, backup, *allowed = map(Path, sys.argv[1:])
+    with lock(out):
         if not live_files.is_interrupted(backup):
             return
         try:
@@ -40,7 +42,3 @@ def _recover(out: Path, backup: Path, *allowed: Path) -> None:
         except SkilloptError as error:
             outcome = str(error)
     print(redacted(f"skillopt adopt was killed. {outcome}"), file=sys.stderr)
-
-
-if __name__ == "__main__":
-    _recover(*map(Path, sys.argv[1:]))

@@ -1,7 +1,6 @@
 """A backend in a process of its own, so that its modules are those of one tree and no other."""
 
 import os
-import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -14,7 +13,13 @@ from typing import Any
 from pytest_skillopt._backends.base import Backend
 from pytest_skillopt._backends.function import describe_error
 from pytest_skillopt._core.calls import Request, Response
-from pytest_skillopt._core.child import GRACE_SECONDS, ChildProcess, Remote, portable
+from pytest_skillopt._core.child import (
+    GRACE_SECONDS,
+    ChildProcess,
+    Remote,
+    portable,
+    wait_for_the_end,
+)
 from pytest_skillopt._core.errors import BackendError, FatalError, SkilloptError
 
 
@@ -85,8 +90,7 @@ def serve(setup: tuple[str, Callable[[], Backend]], offer: Remote) -> None:
         os._exit(1)
     try:
         offer((traits, partial(complete)))
-        while True:
-            signal.pause()
+        wait_for_the_end()
     finally:
         backend.close()
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 
 from pytest_skillopt._backends.base import Backend
@@ -15,10 +16,11 @@ from skillopt_graders.internal import (
     ProcessError,
     ProcessTimeoutError,
     run_process,
+    shell_command,
 )
 
 SENT = ("purpose", "system", "prompt", "schema", "trial", "skill_files")
-CANNOT_RUN = (126, 127)
+CANNOT_RUN = (126, 127, 9009)
 QUOTED_CHARACTERS = 1000
 
 
@@ -32,13 +34,15 @@ class CommandBackend(Backend):
             raise FatalError("cmd: no command is given\n    fix: write it as cmd:COMMAND")
         self.command = spec.name
         self.env = dict(os.environ)  # Tests change the real one while calls are in flight.
+        if sys.platform == "win32":  # Or a Python program would print in the system's code page.
+            self.env.setdefault("PYTHONIOENCODING", "utf-8")
 
     def complete(self, request: Request) -> Response:
         messages = {"messages": [message.to_dict() for message in request.messages]}
         sent = json.dumps({key: getattr(request, key) for key in SENT} | messages) + "\n"
         try:
             finished = run_process(
-                ["/bin/sh", "-c", self.command],
+                shell_command(self.command),
                 cwd=self.root,
                 env=self.env,
                 stdin=sent.encode(),
@@ -55,6 +59,8 @@ class CommandBackend(Backend):
             text = finished.stdout.decode("utf-8-sig")
         except UnicodeDecodeError:
             raise BackendError(self._message("wrote a reply that is not UTF-8")) from None
+        if sys.platform == "win32":  # There `print` and `echo` write each line end so.
+            text = text.replace("\r\n", "\n")
         # The last line end is `print`'s or `echo`'s, not the model's.
         return Response(text.removesuffix("\n").removesuffix("\r"))
 

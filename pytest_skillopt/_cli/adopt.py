@@ -27,11 +27,11 @@ def _run(arguments: argparse.Namespace) -> int:
     from pytest_skillopt._audit.trained import fix_in_run, open_trained, run_folder
     from pytest_skillopt._core.text import redacted
     from pytest_skillopt._library.rootdir import rootdir_for
-    from pytest_skillopt._reports.folder import locked
+    from skillopt_graders.internal import lock
 
     trained = open_trained(run_folder(arguments.path, rootdir_for))
     live = find_live_skill(trained, rootdir_for(Path.cwd()), arguments.skill)
-    with locked(trained.out):
+    with lock(trained.out):
         if arguments.undo:
             lines = adoption.undo(trained, live)
         else:

@@ -12,19 +12,26 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Pipe
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 from pytest_skillopt._core.errors import BackendError, CaseError, FatalError, SkilloptError
 from pytest_skillopt._core.text import redacted
+from skillopt_graders.internal import ProcessGroup
+
+if sys.platform == "win32":
+    from multiprocessing.connection import PipeConnection as Connection
+else:
+    from multiprocessing.connection import Connection
 
 GRACE_SECONDS = 5
 _QUOTED_BYTES = 2000
@@ -65,15 +72,14 @@ class ChildProcess:
         output = tempfile.TemporaryFile()  # noqa: SIM115
         with theirs:
             # With -B, no cached bytecode can outlive an edit that keeps a file's size and second.
-            self._process = subprocess.Popen(
+            self._process = ProcessGroup(
                 [sys.executable, "-B", "-P", "-c", _START, str(theirs.fileno())],
                 cwd=folder,
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
+                **_inheriting(theirs.fileno()),
             )
         with suppress(OSError):  # `_receive` tells why it has gone.
             pipe.send((main, setup, list(path)))
@@ -96,11 +102,12 @@ class ChildProcess:
     def _end(self, reason: SkilloptError) -> None:
         if not self._channel.end(reason):
             return
+        if sys.platform == "win32":
+            self._channel.send(-1, 0, ())  # In place of the signal: see `serve`.
         with suppress(InvalidStateError):
             self.offered.set_exception(reason)
-        for number in (signal.SIGTERM, signal.SIGKILL):
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, number)
+        for end in (self._process.terminate_all, self._process.kill_all):
+            end()
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
 
@@ -122,7 +129,7 @@ class _Channel:
                 raise self._ended
             future = self._waiting[number := next(self._numbers)] = Future[Any]()
         try:
-            self._send(number, function, arguments)
+            self.send(number, function, arguments)
         except Exception as error:  # As it is, a test that made the call would score it as a miss.
             raise CaseError(f"a value cannot be sent to another process: {error}") from None
         return future
@@ -154,11 +161,11 @@ class _Channel:
 
     def _answer(self, number: int, function: Callable[..., object], arguments: Any) -> None:
         try:
-            self._send(number, "result", function(*arguments))
+            self.send(number, "result", function(*arguments))
         except BaseException as error:
-            self._send(number, "error", portable(error))
+            self.send(number, "error", portable(error))
 
-    def _send(self, *message: object) -> None:
+    def send(self, *message: object) -> None:
         pickler = _Pickler(buffer := io.BytesIO())
         pickler.persistent_id = self._name_of  # type: ignore[method-assign]
         pickler.dump(message)
@@ -200,17 +207,33 @@ def portable(error: BaseException) -> Exception:
     return copy
 
 
+def _inheriting(handle: int) -> dict[str, Any]:
+    """The options with which a child gets this one open file."""
+    if sys.platform == "win32":
+        os.set_handle_inheritable(handle, True)
+        return {"startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": [handle]})}
+    return {"pass_fds": [handle]}
+
+
+def wait_for_the_end() -> NoReturn:
+    """In short sleeps, since Windows runs a signal's handler only between them."""
+    while True:
+        time.sleep(0.1)
+
+
 def serve() -> None:
     """The child's side. `main` waits until SystemExit ends it, so that it can clean up."""
     pipe = Connection(int(sys.argv.pop()))
-    os.set_inheritable(pipe.fileno(), False)
+    if sys.platform != "win32":
+        os.set_inheritable(pipe.fileno(), False)
     name, setup, path = pipe.recv()
-    main, channel = resolve_name(name), _Channel(pipe)
+    main, channel = resolve_name(name), _Channel(pipe, partial(signal.raise_signal, signal.SIGTERM))
     sys.path[:] = path
 
     def follow_parent() -> None:
         channel.receive()
-        os.killpg(0, signal.SIGKILL)
+        if sys.platform != "win32":  # There the parent's job object does it.
+            os.killpg(0, signal.SIGKILL)
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     threading.Thread(target=follow_parent, daemon=True).start()

@@ -137,7 +137,7 @@ def drafted(path: Path, data: bytes, mode: int) -> Iterator[Path]:
         yield draft
     finally:
         draft.unlink(missing_ok=True)
-        os.close(held)
+        held.close()
 
 
 def remove_drafts(path: Path) -> None:

@@ -4,12 +4,10 @@ import json
 import os
 import shutil
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
-
-from filelock import lock_descriptor
 
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import FatalError, InputError, Problem
@@ -20,7 +18,7 @@ from pytest_skillopt._reports.markdown import render_markdown
 from pytest_skillopt._reports.privacy import PRIVATE, make_out_folder
 from pytest_skillopt._reports.report import FORMAT, Report
 from pytest_skillopt._reports.runs import RUNS, is_kept_folder, kept_folder
-from skillopt_graders.internal import Scratch
+from skillopt_graders.internal import Scratch, lock
 
 REPORT = "report.json"
 TRAINING_REPORT = "training.json"
@@ -44,7 +42,7 @@ def write_report(
     try:
         make_out_folder(folder, root)
         (folder / RUNS).mkdir(mode=0o700, exist_ok=True)
-        with locked(folder), Scratch("report", folder / RUNS) as scratch:
+        with lock(folder), Scratch("report", folder / RUNS) as scratch:
             for path, earlier in runs_at_top(folder).items():
                 if not kept_folder(folder, earlier).exists():
                     _keep_earlier(path, earlier, scratch / "earlier")
@@ -97,18 +95,6 @@ def runs_at_top(folder: Path) -> dict[Path, Report]:
         with suppress(InputError):
             found[path] = read_report(path, with_cases=False)
     return found
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Two runs take turns, on any file system that can lock a folder."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with suppress(OSError):
-            lock_descriptor(descriptor)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _write(

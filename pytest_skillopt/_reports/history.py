@@ -12,13 +12,13 @@ from pytest_skillopt._reports.folder import (
     REPORT,
     RUN_FILES,
     TRAINING_REPORT,
-    locked,
     read_report,
     runs_at_top,
 )
 from pytest_skillopt._reports.report import Report, total_cost
 from pytest_skillopt._reports.runs import KEPT_PATTERN, is_kept_folder, kept_folder
 from pytest_skillopt._reports.terminal import inert_line
+from skillopt_graders.internal import lock
 
 
 def runs_in(folder: Path) -> dict[Path, Report]:
@@ -51,7 +51,7 @@ def prune(folder: Path, before: float) -> int:
 
     The last run and the current training stay, as does a run that holds any file of the user's.
     """
-    with locked(folder):
+    with lock(folder):
         current = {kept_folder(folder, report) for report in runs_at_top(folder).values()}
         old = [
             path

@@ -2,7 +2,6 @@
 
 import io
 import os
-import signal
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
 from contextlib import redirect_stderr
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_skillopt._core.child import wait_for_the_end
 from pytest_skillopt._core.errors import SkilloptError
 from pytest_skillopt._core.text import one_line, redacted
 from pytest_skillopt._evaluator import RolloutSpec, Transcript
@@ -34,8 +34,7 @@ def main(setup: tuple[Sequence[str], Path], offer: Callable[[Collected], None]) 
     with redirect_stderr(io.StringIO()) as complaint:
         pytest.main([*_ONLY_COLLECT, *arguments], plugins=[server])
     offer(Collected(errors={".": _last_line(complaint.getvalue())}, run=partial(server.run)))
-    while True:
-        signal.pause()
+    wait_for_the_end()
 
 
 class _Server:

@@ -127,6 +127,9 @@ class AgentBackend(Backend):
 
     def __init__(self, spec: ModelSpec, *, root: Path, timeout: float) -> None:
         super().__init__(spec, root=root, timeout=timeout)
+        if sys.platform == "win32":
+            fix = "run skillopt in WSL, or name a model's API, such as `anthropic` or `openai`"
+            raise FatalError(f"skillopt cannot drive `{self.program}` on Windows\n    fix: {fix}")
         if not (executable := shutil.which(self.program)):
             fix = f"npm install -g {self.package}"
             raise FatalError(f"`{self.program}` is not on PATH\n    fix: {fix}")

@@ -21,7 +21,6 @@ from pytest_skillopt._backends.agents import (
     mcp_servers,
 )
 from pytest_skillopt._backends.agents.agent import AgentBackend, AgentCall, Launch
-from pytest_skillopt._backends.agents.folder_lock import folder_lock
 from pytest_skillopt._backends.agents.stream import AgentResult, Event
 from pytest_skillopt._backends.agents.usage import priced, summed
 from pytest_skillopt._backends.strict_schema import is_strict
@@ -30,7 +29,7 @@ from pytest_skillopt._core.calls import Request, Response
 from pytest_skillopt._core.errors import BackendError, FatalError
 from pytest_skillopt._suites.model_spec import ModelSpec
 from skillopt_graders import Usage
-from skillopt_graders.internal import Finished
+from skillopt_graders.internal import Finished, lock
 
 LOGIN_SETTINGS = ("chatgpt_base_url", "forced_login_method", "forced_chatgpt_workspace_id")
 MODEL_SETTINGS = (
@@ -114,7 +113,7 @@ class Codex(AgentBackend):
                 raise
             wasted = error.usage
         try:
-            with folder_lock(self._login.resolve().parent):
+            with lock(self._login.resolve().parent):
                 is_first = self._read_login() == login
                 response = self.attempt(request, {}) if is_first else None
             response = response or self.attempt(request, NO_REFRESH)

@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_skillopt._backends.agents.folder_lock import folder_lock
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.calls import Checkout
 from pytest_skillopt._core.errors import BackendError
-from skillopt_graders.internal import ProcessError, run_process
+from skillopt_graders.internal import ProcessError, lock, run_process
 
 NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
 
@@ -39,7 +38,7 @@ def add(checkout: Checkout, scratch: Path, env: Mapping[str, str], timeout: floa
     git_folder_link(scratch).symlink_to(git_folder.resolve())
     folder = scratch / scratch.name  # Git names its record after the folder.
     # `git worktree add` fails if it meets another worktree's half-written record.
-    with folder_lock(git_folder):
+    with lock(git_folder):
         git(repository, "worktree", "add", "--detach", "--no-checkout", str(folder), commit)
     git(folder, "reset", "--hard", "--quiet", "--no-recurse-submodules")
     return folder
@@ -50,7 +49,7 @@ def unregister(scratch: Path) -> None:
     git_folder = git_folder_link(scratch)
     record = git_folder / "worktrees" / scratch.name
     if record.is_dir():
-        with folder_lock(git_folder):
+        with lock(git_folder):
             shutil.rmtree(record)
             with suppress(OSError):
                 record.parent.rmdir()
