@@ -1,7 +1,6 @@
 """Which files a sandboxed command may read and write."""
 
 import os
-import pwd
 import re
 import sys
 import tempfile
@@ -125,6 +124,8 @@ def view_for(
 
 
 def _homes() -> list[Path]:
+    import pwd  # Windows lacks it.
+
     homes = [Path.home().absolute()]
     with suppress(KeyError):
         homes.append(Path(pwd.getpwuid(os.getuid()).pw_dir))
