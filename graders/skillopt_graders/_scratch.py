@@ -96,10 +96,14 @@ def _remove(folder: Path, release: Release | None) -> None:
     with suppress(OSError):
         if release:
             release(folder)
-        for parent, names, files in os.walk(folder):
-            if sys.platform == "win32":  # It does not delete a read-only file.
-                names = names + files
-            for path in (Path(parent, name) for name in names):
-                if not path.is_symlink():
-                    path.chmod(0o700)  # An agent or a command may leave folders read-only.
+        for parent, names, files in os.walk(folder.resolve()):
+            names[:] = _without_links(parent, names)
+            # An agent or a command may leave folders read-only. On Windows, files count too.
+            for name in names + (_without_links(parent, files) if sys.platform == "win32" else []):
+                Path(parent, name).chmod(0o700)
         shutil.rmtree(folder)
+
+
+def _without_links(parent: str, names: list[str]) -> list[str]:
+    """A junction on Windows is no symlink, but it leads elsewhere too."""
+    return [name for name in names if Path(os.path.realpath(p := Path(parent, name))) == p]

@@ -36,7 +36,7 @@ def python_test_notes(config: PytestConfig, given: Given) -> list[str]:
 
 def _tested_by(file: Path, root: Path) -> set[Path | None]:
     """The folders of the suites that the file tests. None is one that its text does not tell."""
-    text = file.read_text(errors="replace")
+    text = file.read_text("utf-8", errors="replace")
     paths = _MARKER.findall(text) or ([""] if _ASKS_FOR_AGENT.search(text) else [])
     around = next(filter(is_suite, file.parents), None)
     named = (absolute(root / path) if path else around for path in paths)

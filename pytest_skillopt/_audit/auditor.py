@@ -1,10 +1,8 @@
 """One audit: the checks, the model's review, and the score of a fix."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from functools import partial
-from pathlib import Path
 
 from pytest_skillopt._audit import form, leaks, links, secrets, shell
 from pytest_skillopt._audit.audited_file import AuditedFile
@@ -16,6 +14,7 @@ from pytest_skillopt._audit.trained import AUDIT_REPORT, FinishedTraining, sha25
 from pytest_skillopt._audit.views import render_markdown
 from pytest_skillopt._core.errors import PausedError, SkilloptError
 from pytest_skillopt._core.files import write_atomically
+from pytest_skillopt._core.places import relative_path
 from pytest_skillopt._core.text import count, listing, one_line, redacted
 from pytest_skillopt._modes.job import usage_of
 from pytest_skillopt._modes.roles import named_optimizer
@@ -35,7 +34,7 @@ def run_audit(
     history = read_audits(audited.out)
     trained, suite, shipped = audited.trained, audited.suite, audited.shipped
     audit = Audit(
-        skill=Path(os.path.relpath(audited.path, suite.root)).as_posix(),
+        skill=relative_path(audited.path, suite.root),
         sha256=sha256_of_all(shipped),
         files={name: sha256(text) for name, text in shipped.items() if len(shipped) > 1},
         other_files={

@@ -1,7 +1,6 @@
 """A training's output folder, as audit and adopt read it."""
 
 import json
-import shlex
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from pytest_skillopt._case_files import is_suite
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.files import File, clean, list_files, read_exact_text, read_file
-from pytest_skillopt._core.places import OUT_FOLDER, absolute, near
+from pytest_skillopt._core.places import OUT_FOLDER, absolute, command_line, near
 from pytest_skillopt._core.redaction import PLACEHOLDER, Placeholders
 from pytest_skillopt._core.text import listing
 from pytest_skillopt._reports.folder import BEST_FILES, BEST_SKILL, TRAINING_REPORT, read_report
@@ -178,7 +177,7 @@ class FinishedTraining:
         return list_files(copy, keep)
 
     def command(self, verb: str, *options: str) -> str:
-        return shlex.join(["skillopt", verb, near(self.folder), *options])
+        return command_line(["skillopt", verb, near(self.folder), *options])
 
 
 def open_trained(folder: Path) -> FinishedTraining:

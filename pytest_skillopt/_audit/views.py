@@ -1,6 +1,5 @@
 """An audit as `audit_report.md`, and at the terminal."""
 
-import shlex
 import textwrap
 from collections.abc import Iterator, Mapping
 
@@ -8,7 +7,7 @@ from pytest_skillopt._audit.audited_skill import AuditedSkill
 from pytest_skillopt._audit.record import LAST_ROUND, Audit, Finding
 from pytest_skillopt._audit.trained import AUDIT_REPORT
 from pytest_skillopt._core import limits
-from pytest_skillopt._core.places import near
+from pytest_skillopt._core.places import command_line, near
 from pytest_skillopt._core.redaction import redact
 from pytest_skillopt._core.text import count, fenced, listing, one_line, redacted
 from pytest_skillopt._reports.folder import BEST_FILES, BEST_SKILL, TRAINING_REPORT
@@ -111,7 +110,7 @@ def _next_step(audit: Audit, audited: AuditedSkill) -> Iterator[str]:
     elif audit.error and not audit.reviewer and "review" in audit.usage:
         yield "For another reviewer, add --model SPEC, or --model handoff if you have no key."
     elif trained is None and (audited.out / TRAINING_REPORT).exists():
-        command = shlex.join(["skillopt", "audit", near(audited.out)])
+        command = command_line(["skillopt", "audit", near(audited.out)])
         yield f"This was the live skill. To audit its training's result: {command}"
     if audit.error or trained is None or not trained.live_paths:
         return

@@ -21,7 +21,7 @@ from pytest_skillopt._core.env_references import REFERENCE
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.files import clean
 from pytest_skillopt._core.mcp import FOLDER_VARIABLES, McpServer
-from pytest_skillopt._core.places import absolute
+from pytest_skillopt._core.places import absolute, relative_path
 from pytest_skillopt._suites.mcp_config import McpConfig
 from pytest_skillopt._suites.mentions import Mentions, mentions_in_python, mentions_in_text
 from pytest_skillopt._suites.model_spec import APP_SERVICES, ModelSpec
@@ -88,7 +88,7 @@ class Program:
         entries, remote = {}, {}
         for name, server in self.mcp_servers(config).items():
             written = config.servers[name].model_dump(exclude={"description"})
-            place = os.path.relpath(config.folder, suite.folder)
+            place = relative_path(config.folder, suite.folder)
             text = json.dumps([written, place], sort_keys=True)
             entries[f"MCP server {name}"] = hashlib.sha256(text.encode()).hexdigest()
             if server.url:
@@ -151,12 +151,19 @@ class Program:
         def twin(match: re.Match[str]) -> str:
             if is_installed_or_generated(path := Path(match[0]), top):
                 return match[0]
-            return str(absolute(self.root / os.path.relpath(path, self.home.resolve())))
+            return str(absolute(self.root / relative_path(path, self.home.resolve())))
 
+        if sys.platform == "win32":  # Either slash, and any case.
+            start = r"[\\/]+".join(map(re.escape, top.as_posix().split("/")))
+            return re.sub(rf"(?i){start}(?![\w.-])[\w./\\+-]*", twin, text)
         return re.sub(rf"{re.escape(str(top))}(?![\w.-])[\w./+-]*", twin, text)
 
     def _add_command(self, finder: SourceFinder, command: str, here: Path) -> None:
         finder.add_mentions(mentions_in_text(command), here)
+        if sys.platform == "win32":  # `cmd.exe` finds `run.bat` by the name `run`.
+            words = mentions_in_text(command).files
+            scripts = {word + ending for word in words for ending in (".bat", ".cmd", ".exe")}
+            finder.add_mentions(Mentions(files=scripts), here)
         for word in re.findall(r"(?:^|[;&|]|\brun )\s*([\w.-]+)(?!\S)", command):
             if program := shutil.which(word):
                 finder.add_program(Path(self._moved(program)), here)
@@ -198,7 +205,7 @@ class Program:
     ) -> Sources:
         """An object has no earlier version, so the files that it uses are always today's."""
         found = functions.fingerprint(self.spec, self.home)
-        prompts = [self.home / os.path.relpath(path, self.root) for path in suite.own_files]
+        prompts = [self.home / relative_path(path, self.root) for path in suite.own_files]
         finder = SourceFinder(self.home, prompts, self._import_folders())
         for text, path in found.code:
             mentions = mentions_in_python(text)

@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import gc
+import io
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -19,6 +20,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         _collect_garbage_less_often()
+        _prepare_windows_output()
     try:
         arguments = _parse(sys.argv[1:] if argv is None else argv)
         return int(arguments.run(arguments))
@@ -42,6 +44,17 @@ def _collect_garbage_less_often() -> None:
     """Searching the imported modules for garbage, at the start and at exit, slows a short run."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
+
+
+def _prepare_windows_output() -> None:
+    """An older console shows colour codes as text, and a pipe's code page lacks most characters."""
+    if sys.platform == "win32":
+        import colorama
+
+        colorama.just_fix_windows_console()
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def _parse(words: Sequence[str]) -> argparse.Namespace:

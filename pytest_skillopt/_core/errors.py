@@ -25,7 +25,7 @@ class Problem:
     def __str__(self) -> str:
         where = self.where
         if isinstance(where, Path) and where.is_relative_to(Path.cwd()):
-            where = where.relative_to(Path.cwd())
+            where = where.relative_to(Path.cwd()).as_posix()
         line = "" if self.line is None else f":{self.line}"
         return f"{where}{line}: {self.cause}\n    fix: {self.fix}"
 

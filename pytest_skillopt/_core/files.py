@@ -5,18 +5,22 @@ import glob
 import hashlib
 import os
 import stat
+import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._core.places import is_reserved_on_windows
 from skillopt_graders.internal import abandoned, hold
 
 BOM = "\ufeff"
+_MOVE_ATTEMPTS = 40
 
 
 @dataclass(frozen=True)
@@ -119,7 +123,20 @@ def read_text(path: Path, limit: int = limits.FILE_BYTES) -> str:
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o644) -> None:
     with drafted(path, data, mode) as draft:
-        draft.replace(path)
+        move(draft, path)
+
+
+def move(source: Path, target: Path) -> None:
+    """Like `Path.replace`, which Windows refuses while either is open, as for a virus scan."""
+    if sys.platform == "win32":
+        if target.is_file():  # Nor does it replace a read-only file.
+            target.chmod(0o600)
+        for _ in range(_MOVE_ATTEMPTS):
+            with suppress(PermissionError):
+                source.replace(target)
+                return
+            time.sleep(0.05)
+    source.replace(target)
 
 
 @contextmanager
@@ -136,14 +153,21 @@ def drafted(path: Path, data: bytes, mode: int) -> Iterator[Path]:
         draft.chmod(mode)
         yield draft
     finally:
-        draft.unlink(missing_ok=True)
-        held.close()
+        with held:
+            _delete(draft)
 
 
 def remove_drafts(path: Path) -> None:
     """Remove what a killed run left of its own attempt at this file."""
     for draft in abandoned(path.parent.glob(f".{glob.escape(path.name)}.????????.tmp")):
-        draft.unlink(missing_ok=True)
+        _delete(draft)
+
+
+def _delete(draft: Path) -> None:
+    with suppress(FileNotFoundError):
+        if sys.platform == "win32":  # It does not delete a read-only file.
+            draft.chmod(0o600)
+        draft.unlink()
 
 
 _sweep_drafts = cache(remove_drafts)
@@ -154,6 +178,8 @@ def write_files(folder: Path, files: Files) -> None:
         path = folder / name
         if not path.resolve().is_relative_to(folder.resolve()):
             raise InputError(Problem(name, "the path leaves its folder", "use a path inside it"))
+        if sys.platform == "win32" and is_reserved_on_windows(name):
+            raise InputError(Problem(name, "Windows allows no file of this name", "rename it"))
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(file.data)
         if file.executable:

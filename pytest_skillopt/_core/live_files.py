@@ -13,7 +13,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from pytest_skillopt._core.errors import InputError, Problem, SkilloptError
-from pytest_skillopt._core.files import drafted, read_file, remove_drafts, write_atomically
+from pytest_skillopt._core.files import drafted, move, read_file, remove_drafts, write_atomically
 
 RECORD = "backup.json"
 _UNDER_WAY = "under-way"
@@ -162,7 +162,8 @@ def present_path(recorded: Path, allowed: Collection[Path], folder: Path) -> Pat
     """
     if recorded in allowed:
         return recorded
-    below = {p.relative_to(os.path.commonpath([p, folder.resolve()])).parts: p for p in allowed}
+    near = [path for path in allowed if path.drive == folder.resolve().drive]
+    below = {p.relative_to(os.path.commonpath([p, folder.resolve()])).parts: p for p in near}
     matches = [parts for parts in below if recorded.parts[-len(parts) :] == parts]
     return below[max(matches, key=len)] if matches else None
 
@@ -197,7 +198,7 @@ def _put(entries: Sequence[_Entry], contents: Sequence[bytes | None]) -> None:
             mode = _mode_of(path, entry.mode)
             make_folders(path.parent, 0o700 | mode | (mode & 0o044) >> 2)
             draft = drafts.enter_context(drafted(path, data or b"", mode))
-            steps.append(path.unlink if data is None else partial(draft.replace, path))
+            steps.append(path.unlink if data is None else partial(move, draft, path))
         for step in steps:
             step()
     made = {folder for path, e, _ in files for folder in path.parents[: max(0, e.new_folders)]}

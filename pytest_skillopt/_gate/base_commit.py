@@ -2,10 +2,10 @@
 
 import json
 import os
-import shlex
 from pathlib import Path
 
 from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._core.places import command_line
 from pytest_skillopt._gate.git import Git
 
 _FLAG = "--skillopt-base"
@@ -52,7 +52,7 @@ def _before_push(git: Git, before: str) -> tuple[str, str]:
         return _nothing(git)
     if (commit := git.commit(before)) is None:
         cause = f"this clone lacks {before}, where the branch was before this push"
-        fetch = f"run `{shlex.join(['git', 'fetch', 'origin', before])}`"
+        fetch = f"run `{command_line(['git', 'fetch', 'origin', before])}`"
         raise InputError(Problem(_FLAG, cause, f"{fetch}, or name another commit"))
     return "the commit before the push", commit
 
@@ -103,7 +103,7 @@ def _how_to_fetch(git: Git, ref: str | None) -> str:
         return f"name a branch or commit that it has, as {_FLAG}=REF"
     deepen = ["--unshallow"] if git.is_shallow else []
     refspec = f"+refs/heads/*:refs/remotes/{remote}/*"
-    command = shlex.join(["git", "fetch", *deepen, "--tags", remote, refspec])
+    command = command_line(["git", "fetch", *deepen, "--tags", remote, refspec])
     if not ref:
         command += " && git remote set-head origin --auto"
     if deepen:

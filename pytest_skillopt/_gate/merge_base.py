@@ -2,7 +2,9 @@
 
 import difflib
 import os
+import posixpath
 import shutil
+import sys
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -11,7 +13,7 @@ from pathlib import Path, PurePosixPath
 
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import InputError, Problem
-from pytest_skillopt._core.places import OUT_FOLDER, STORE_FOLDER
+from pytest_skillopt._core.places import OUT_FOLDER, STORE_FOLDER, relative_path
 from pytest_skillopt._gate.base_commit import choose_base, pushed_after
 from pytest_skillopt._gate.git import Git
 from skillopt_graders.internal import Scratch
@@ -62,7 +64,7 @@ class MergeBase:
         for name in dict.fromkeys(self._ls_files("-mo", "--exclude-standard", "--", *_RUN_FILES)):
             self.copy([path := self.repository / name])
             before, after = [
-                side.read_text(errors="replace").splitlines() if side.is_file() else []
+                side.read_text("utf-8", errors="replace").splitlines() if side.is_file() else []
                 for side in (self.place_of(path), path)
             ]
             lines += list(difflib.unified_diff(before, after, n=2))[2:]
@@ -91,7 +93,7 @@ class MergeBase:
         """Links below the rootdir are not followed: at the base they may have led elsewhere."""
         if path.is_relative_to(self.root):
             path = self.root.resolve() / path.relative_to(self.root)
-        return Path(os.path.relpath(path, self.repository)).as_posix()
+        return relative_path(path, self.repository)
 
     def place_of(self, path: Path) -> Path:
         name = self.name_of(path)
@@ -109,7 +111,7 @@ class MergeBase:
             links = {name for name in names if self.files[name] == _LINK}
             differing = links | self._modified(names)
             if differing:
-                prefix = f"--prefix={self._copy}/"
+                prefix = f"--prefix={self._copy.as_posix()}/"
                 self._git.run(
                     "checkout-index", "-z", "--stdin", prefix, stdin=differing, index=self._index
                 )
@@ -137,9 +139,10 @@ class MergeBase:
                 # A copy, so that what the base's program writes stays out of the checkout.
                 with suppress(InputError):
                     _copy(source, place)
-            else:
-                place.symlink_to(source)
+            elif _link(source, place):
                 self._links.add(place)
+            else:
+                _copy(source, place)
 
     def lend(self, path: Path, place: Path) -> None:
         """Put today's version of an untracked file in the copy, where a link would be refused."""
@@ -195,7 +198,7 @@ class MergeBase:
     def _modified(self, names: Sequence[str]) -> set[str]:
         if not names:
             return set()
-        asked = names if len(names) <= _MOST_PATTERNS else [os.path.commonpath(names) or "."]
+        asked = names if len(names) <= _MOST_PATTERNS else [posixpath.commonpath(names) or "."]
         patterns = (f":(literal){name}" for name in asked)
         return set(self._ls_files("--modified", "--", *patterns)) & set(names)
 
@@ -221,14 +224,31 @@ class MergeBase:
         return self._git.names("ls-files", "-z", *arguments, index=self._index)
 
 
+def _link(source: Path, place: Path) -> bool:
+    """Whether it could. On Windows a symlink needs special rights, which a junction does not."""
+    if sys.platform != "win32":
+        place.symlink_to(source)
+        return True
+    from _winapi import CreateJunction
+
+    with suppress(OSError):  # Only NTFS has junctions, and only to folders.
+        if source.is_dir():
+            CreateJunction(str(source), str(place))
+            return True
+    return False
+
+
 def _copy(source: Path, target: Path) -> None:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        (shutil.copytree if source.is_dir() else shutil.copy)(source, target)
+        if source.is_dir():
+            shutil.copytree(source, target, dirs_exist_ok=True)
+        else:
+            shutil.copy(source, target)
     except OSError as error:
         cause = f"cannot copy it beside the merge base's files: {error.strerror}"
         raise InputError(Problem(source, cause, "check its permissions and the disk")) from None
 
 
 def _leaves(name: str) -> bool:
-    return name.partition("/")[0] == ".."
+    return name.partition("/")[0] == ".." or Path(name).is_absolute()

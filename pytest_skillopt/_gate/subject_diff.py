@@ -1,6 +1,5 @@
 """How two subjects differ: the names of what changed, and a diff of the files."""
 
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import fnmatch
@@ -10,6 +9,7 @@ from pytest_skillopt._core import limits
 from pytest_skillopt._core.diffs import unified_diff
 from pytest_skillopt._core.errors import InputError
 from pytest_skillopt._core.files import read_text
+from pytest_skillopt._core.places import relative_path
 from pytest_skillopt._suites.skill import Subject
 from pytest_skillopt._suites.suite import Suite
 
@@ -35,7 +35,7 @@ def subject_diff(old: Suite, new: Suite, app_files: Iterable[str]) -> tuple[list
             pairs[new.folder / name] = old.folder / name
     sources = {name for name, _ in before.sources.items() ^ after.sources.items()}
     pairs |= {new.root / name: old.root / name for name in sorted({*sources, *app_files})}
-    named = {Path(os.path.relpath(p, new.root)).as_posix(): (pairs[p], p) for p in pairs}
+    named = {relative_path(p, new.root): (pairs[p], p) for p in pairs}
     diffs = (_diff(name, *paths) for name, paths in named.items())
     return [*named, *_target_changes(before, after)], "".join(diffs)
 

@@ -1,13 +1,12 @@
 """The one table that ends a probe of several skills."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from pytest_skillopt._core.errors import InputError
-from pytest_skillopt._core.places import near
+from pytest_skillopt._core.places import command_line, near
 from pytest_skillopt._library.options import Options
 from pytest_skillopt._modes.advice import advice_for
 from pytest_skillopt._reports.phrases import score
@@ -47,7 +46,9 @@ def table_lines(
     if options.out:
         yield inert_line(f"Each probed skill has its full report in {near(options.out)}.")
     if names := [near(options.root / name) for name, a in advice.items() if a.action == "train"]:
-        yield inert_line(f"Next: {shlex.join(['skillopt', 'train', *names, *options.train_flags])}")
+        yield inert_line(
+            f"Next: {command_line(['skillopt', 'train', *names, *options.train_flags])}"
+        )
 
 
 def _row(report: Report) -> list[str]:

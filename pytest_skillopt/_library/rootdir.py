@@ -37,13 +37,14 @@ def rootdir_for(path: Path) -> Path:
 def config_for(paths: Sequence[Path]) -> PytestConfig:
     here = Path.cwd()
     folders = [p if p.is_dir() else p.parent for p in map(absolute, paths) if p.exists()] or [here]
+    folders = [folder for folder in folders if folder.drive.lower() == folders[0].drive.lower()]
     shared = Path(os.path.commonpath(folders))
     if config := _nearest([shared]):
         return config
     for folder in (shared, *shared.parents):
         if (folder / "setup.py").is_file():
             return PytestConfig(folder)
-    top = Path(os.path.commonpath([here, shared]))
+    top = next((each for each in (shared, *shared.parents) if here.is_relative_to(each)), shared)
     return _nearest(folders) or PytestConfig(top if top.parents else shared)
 
 

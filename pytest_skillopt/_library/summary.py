@@ -1,11 +1,10 @@
 """What the terminal shows of finished reports, and the command that follows from each."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from pytest_skillopt._core.places import near
+from pytest_skillopt._core.places import command_line, near, shell_word
 from pytest_skillopt._core.text import count
 from pytest_skillopt._library.options import Options
 from pytest_skillopt._reports.folder import BEST_SKILL
@@ -67,9 +66,9 @@ def _next_step(report: Report, options: Options) -> Iterator[str]:
     if report.verdict == "worth_training":
         suite = near(options.root / report.suite)
         cases = f"--cases={near(options.paths[0])}" if options.standalone else suite
-        yield f"Next: {shlex.join(['skillopt', 'train', cases, *options.train_flags])}"
+        yield f"Next: {command_line(['skillopt', 'train', cases, *options.train_flags])}"
     elif report.verdict in ("improved", "cases_fixed", "unconfirmed"):
-        out = shlex.quote(near((options.root / report.paths[BEST_SKILL]).parent))
+        out = shell_word(near((options.root / report.paths[BEST_SKILL]).parent))
         yield f"Next: skillopt audit {out}"
         gain = report.training and report.training.test_gain
         if not (gain and gain.mean < 0):  # Adopting refuses a skill whose test score fell.

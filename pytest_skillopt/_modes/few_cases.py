@@ -2,13 +2,12 @@
 
 import json
 import math
-import shlex
 from collections.abc import Sequence
 from hashlib import sha256
 from statistics import fmean
 
 from pytest_skillopt._core.errors import Problem
-from pytest_skillopt._core.places import near
+from pytest_skillopt._core.places import command_line, near
 from pytest_skillopt._core.text import count, estimate_tokens
 from pytest_skillopt._evaluator import Rollout, by_case, pass_rate
 from pytest_skillopt._gate.own_cases import OwnCase
@@ -88,7 +87,7 @@ def offer_to_grow(job: Job, cases: Sequence[Case]) -> str:
     cases = [case for case in cases if not why_not_varied(case) and case.source.is_file()]
     if not cases or job.model("optimizer").small:
         return "To hold some out, write more: 18 are a good start."
-    command = shlex.join(["skillopt", "grow", near(job.suite.folder)])
+    command = command_line(["skillopt", "grow", near(job.suite.folder)])
     cost = cost_of_growing(job, cases, variants_each(len(cases)))
     return f"To get cases to hold out, run `{command}` before you read any failure: {cost}."
 

@@ -4,7 +4,6 @@ Today's tests run on each side's app. The base's version of a test that the chan
 removed runs on each side's app too. Whatever this process lacks runs in a child.
 """
 
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -14,6 +13,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from pytest_skillopt._core.errors import CaseError, SkilloptError
+from pytest_skillopt._core.places import relative_path
 from pytest_skillopt._core.text import listing
 from pytest_skillopt._evaluator import Rollout, RolloutSpec, Transcript
 from pytest_skillopt._gate.changes import FormerCase, SuiteChanges, former_id
@@ -55,7 +55,7 @@ class PythonChanges:
         collected, old = self._pytest.collect(), self._old
         for name, why in collected.errors.items():
             self._changes.unreadable = self._changes.unreadable or f"{name}: {why}"
-        cases = collected.cases.get(Path(os.path.relpath(old.folder, old.root.resolve())), ())
+        cases = collected.cases.get(Path(relative_path(old.folder, old.root.resolve())), ())
         replaced = {case.line_id for case in cases}
         return [case for case in cases if not (case.id in replaced or old.excludes(case))]
 

@@ -4,8 +4,6 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from os.path import relpath
-from pathlib import Path
 
 from pytest_skillopt._core.errors import (
     BudgetError,
@@ -14,6 +12,7 @@ from pytest_skillopt._core.errors import (
     StoppedError,
     first_of,
 )
+from pytest_skillopt._core.places import relative_path
 from pytest_skillopt._core.text import count, listing, one_line, redacted
 from pytest_skillopt._evaluator import Rollout, by_case, draws_of
 from pytest_skillopt._modes.job import Job
@@ -61,7 +60,7 @@ class Mode(ABC):
         self.report = Report(
             mode=self.name,
             suite=self.suite.name,
-            skill=Path(relpath(self.suite.skill_path, self.suite.root)).as_posix(),
+            skill=relative_path(self.suite.skill_path, self.suite.root),
             excluded=[case.id for case in self.suite.all_cases if self.suite.excludes(case)],
         )
 

@@ -1,12 +1,12 @@
 """The trained skill, file by file: its records in the report, its diff and `best_skill/`."""
 
 from dataclasses import replace
-from os.path import relpath
 from pathlib import Path
 
 from pytest_skillopt._core.diffs import unified_diff
 from pytest_skillopt._core.errors import InputError
 from pytest_skillopt._core.files import File, clean
+from pytest_skillopt._core.places import relative_path
 from pytest_skillopt._core.text import count
 from pytest_skillopt._reports.folder import BEST_FILES, BEST_SKILL
 from pytest_skillopt._reports.report import Report, Training
@@ -60,7 +60,7 @@ def _record(name: str, suite: Suite, history: History) -> TrainedPrompt:
     is_prompt, folder = name in suite.subject.prompts, suite.skill_folder
     path = suite.prompt_paths.get(name) if is_prompt else folder and folder / name
     return TrainedPrompt(
-        path=Path(relpath(path, suite.root)).as_posix() if path else "",
+        path=relative_path(path, suite.root) if path else "",
         seed_sha256="" if seed is None else File(seed.encode()).digest,
         best_sha256=File(best.encode()).digest,
         seed_text=clean(seed or ""),

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import FatalError, InputError, Problem
-from pytest_skillopt._core.files import File
+from pytest_skillopt._core.files import File, move
+from pytest_skillopt._core.places import relative_path
 from pytest_skillopt._reports.export import FIRST_BULK_LINE, redacted_report, render_json
 from pytest_skillopt._reports.html.page import render_html
 from pytest_skillopt._reports.markdown import render_markdown
@@ -84,7 +85,7 @@ def read_report(path: Path, *, with_cases: bool = True) -> Report:
     except (ValueError, AttributeError, RecursionError):
         raise InputError(Problem(path, "this is not a whole report", fix)) from None
     if is_kept_folder(path.parent.resolve()):
-        report.root = f"../../{report.root}"
+        report.root = Path("../..", report.root).as_posix()
     return report
 
 
@@ -101,14 +102,15 @@ def _write(
     report: Report, folder: Path, root: Path, files: Mapping[str, bytes | File], scratch: Path
 ) -> Report:
     shown = folder.relative_to(root) if folder.is_relative_to(root) else folder
-    report.root = Path(os.path.relpath(root, folder)).as_posix()
+    report.root = relative_path(root, folder)
     report.run = kept_folder(shown, report).as_posix()
     current = runs_at_top(folder).get(folder / TRAINING_REPORT)
     stays = bool(files and current and _progress(current) > _progress(report))
     home = Path(report.run) if stays else shown
     if stays:
         report.notes.append(
-            f"This training is unfinished, so the earlier {BEST_SKILL} stays. Its own is in {home}."
+            f"This training is unfinished, so the earlier {BEST_SKILL} stays. "
+            f"Its own is in {report.run}."
         )
     tops = (name.partition("/")[0] for name in files)
     report.paths = {name: (home / name).as_posix() for name in tops}
@@ -125,8 +127,8 @@ def _write(
     if files:
         _copy_file(new / REPORT, new / TRAINING_REPORT)
     _copy(new, top, tuple(_VIEWS) if stays else RUN_FILES)
-    _move(new, kept_folder(folder, report))
-    _move(top, folder)
+    _move_run(new, kept_folder(folder, report))
+    _move_run(top, folder)
     return report
 
 
@@ -144,7 +146,7 @@ def _keep_earlier(path: Path, report: Report, draft: Path) -> None:
         _copy(folder, draft, tuple(_VIEWS))
     else:
         _copy_file(path, draft / REPORT)
-    draft.rename(kept_folder(folder, report))
+    move(draft, kept_folder(folder, report))
 
 
 def _write_private(path: Path, pieces: Iterable[bytes], mode: int = PRIVATE) -> None:
@@ -174,18 +176,18 @@ def _copy_file(source: Path | str, target: Path | str) -> None:
     return None
 
 
-def _move(source: Path, target: Path) -> None:
+def _move_run(source: Path, target: Path) -> None:
     """Wherever this is killed, no view of one run is left beside another run's."""
     if not target.exists():
-        source.rename(target)
+        move(source, target)
         return
     for name in _VIEWS.keys() - {REPORT}:
         (target / name).unlink(missing_ok=True)
     if (source / TRAINING_REPORT).exists() and (target / BEST_FILES).exists():
-        (target / BEST_FILES).rename(source / "replaced")
+        move(target / BEST_FILES, source / "replaced")
     for name in RUN_FILES:
         if (source / name).exists():
-            (source / name).replace(target / name)
+            move(source / name, target / name)
 
 
 def _without_cases(path: Path) -> bytes:

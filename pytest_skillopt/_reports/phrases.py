@@ -1,9 +1,9 @@
 """The wordings that every view shares."""
 
-import shlex
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
+from pytest_skillopt._core.places import shell_word
 from pytest_skillopt._core.text import count, listing, one_line
 from pytest_skillopt._gate.min_score import ScoreCheck
 from pytest_skillopt._reports.report import Advice, Gating, Probing, Report, Training
@@ -152,4 +152,4 @@ def probe_lists(probe: Probing) -> dict[str, list[str]]:
 
 def show_command(report: Report) -> str:
     """The start of a `skillopt show` command, to be run in the rootdir."""
-    return f"skillopt show {shlex.quote('./' * report.run.startswith('-') + report.run)}"
+    return f"skillopt show {shell_word('./' * report.run.startswith('-') + report.run)}"

@@ -1,5 +1,6 @@
 """Output folders that only the user can read, and that git ignores."""
 
+import os
 import re
 import subprocess
 from contextlib import suppress
@@ -43,10 +44,10 @@ def _exclude_in_this_clone(folder: Path) -> None:
     """The folder's `.gitignore` is the user's own file, which stays as it is."""
     command = ["git", "rev-parse", "--git-path", "info/exclude", "--show-prefix"]
     try:
-        said = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
+        said = subprocess.run(command, cwd=folder, capture_output=True, check=True)
     except (FileNotFoundError, subprocess.CalledProcessError):
         return  # No git, or no repository.
-    place, prefix = said.stdout.split("\n")[:2]
+    place, prefix = os.fsdecode(said.stdout).split("\n")[:2]
     exclude = folder / place
     old = exclude.read_bytes() if exclude.exists() else b""
     if missing := _missing_patterns(old, re.sub(r"[\\*?\[]", r"\\\g<0>", prefix)):

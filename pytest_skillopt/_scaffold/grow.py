@@ -1,12 +1,10 @@
 """`skillopt grow`: adds variants for the cases that have none, and changes no other line."""
 
 import re
-import shlex
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 from functools import partial
 from hashlib import sha256
-from os.path import relpath
 
 from pytest_skillopt._core.errors import (
     CaseError,
@@ -17,7 +15,7 @@ from pytest_skillopt._core.errors import (
     first_of,
 )
 from pytest_skillopt._core.files import read_file, write_atomically, write_files
-from pytest_skillopt._core.places import near
+from pytest_skillopt._core.places import command_line, near, relative_path
 from pytest_skillopt._core.text import count, listing
 from pytest_skillopt._modes.extensions import Extensions
 from pytest_skillopt._modes.few_cases import (
@@ -132,7 +130,7 @@ def _write(suite: Suite, grown: dict[str, Grown], writer: str, say: Callable[[st
     if any(variant.rewritten for variant in variants):
         say(f"wrote their input files to {near(suite.folder / _FILES_FOLDER)}")
     say("Check what they expect, but do not edit the skill to suit them: they are held out.")
-    say(f"Next: {shlex.join(['skillopt', 'train', near(suite.folder)])}")
+    say(f"Next: {command_line(['skillopt', 'train', near(suite.folder)])}")
 
 
 def _folder_of(variant: Variant) -> str:
@@ -146,7 +144,7 @@ def _line(variant: Variant, suite: Suite, writer: str) -> CaseLine:
     case, folder = variant.case, suite.folder
     original = next(each for each in suite.cases if each.id == case.variant_of)
     assert case.grader is not None
-    files = {name: relpath(path, folder.resolve()) for name, path in case.files.items()}
+    files = {name: relative_path(path, folder.resolve()) for name, path in case.files.items()}
     files |= {name: f"{_folder_of(variant)}/{name}" for name in variant.rewritten}
     line = {
         "id": case.id,

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -23,7 +22,7 @@ from pytest_skillopt._core.errors import (
     did_you_mean,
 )
 from pytest_skillopt._core.files import write_atomically
-from pytest_skillopt._core.places import absolute, near
+from pytest_skillopt._core.places import absolute, command_line, near, relative_path
 from pytest_skillopt._core.redaction import holds_secret
 from pytest_skillopt._core.text import count
 from pytest_skillopt._modes.extensions import BUILT_INS, Extensions
@@ -198,7 +197,7 @@ class Scaffold:
             return suite.with_references().subject
 
     def _write_settings(self, has_placeholders: bool) -> None:
-        schema = os.path.relpath(schemas.copy_into(self._root), self._folder)
+        schema = relative_path(schemas.copy_into(self._root), self._folder)
         path = self._folder / SETTINGS_NAME
         if os.path.lexists(path):
             saved = load_settings(self._root, self._folder, []).target
@@ -250,7 +249,7 @@ class Scaffold:
         return f"No model was found on this machine: set `target` in {where} first.\n"
 
     def _command(self, verb: str) -> str:
-        return shlex.join(["skillopt", verb, near(self._folder)])
+        return command_line(["skillopt", verb, near(self._folder)])
 
 
 def as_json_lines(lines: Sequence[CaseLine]) -> str:

@@ -13,6 +13,7 @@ import pytest
 
 from pytest_skillopt._core.child import wait_for_the_end
 from pytest_skillopt._core.errors import SkilloptError
+from pytest_skillopt._core.places import relative_path
 from pytest_skillopt._core.text import one_line, redacted
 from pytest_skillopt._evaluator import RolloutSpec, Transcript
 from pytest_skillopt._modes.base_pytest import WAITING_THREADS, ChildGrader, Collected
@@ -106,7 +107,7 @@ class _Server:
             else:
                 continue
             case = case.with_graders(lambda g: ChildGrader(function=partial(g), needs=g._needs()))
-            cases.setdefault(Path(os.path.relpath(folder, root)), []).append(case)
+            cases.setdefault(Path(relative_path(folder, root)), []).append(case)
         return cases
 
 

@@ -1,6 +1,5 @@
 """A staged proposal: writing it, adopting it and undoing that."""
 
-import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from pytest_skillopt._core import live_files
 from pytest_skillopt._core.diffs import unified_diff
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.files import read_exact_text, read_file
+from pytest_skillopt._core.places import relative_path
 from pytest_skillopt._core.redaction import PLACEHOLDER, added_secret, holds_secret
 from pytest_skillopt._core.secret_search import MARK
 from pytest_skillopt._sleep.config import Config
@@ -59,7 +59,7 @@ def stage(folder: Path, blocks: Sequence[tuple[LiveFile, str]], config: Config) 
     for live, block in blocks:
         proposal = _proposal_file(folder, live.kind, live.path)
         after = live.with_block(block)
-        diff = unified_diff(live.text or "", after, os.path.relpath(live.path, config.project))
+        diff = unified_diff(live.text or "", after, relative_path(live.path, config.project))
         if holds_secret(outside_block(after, live.path)):  # The user's own, and not to be copied.
             after = f"{START}{block}{END}\n"
         write_text(proposal, after)

@@ -1,10 +1,10 @@
 """Sleep's results as lines of plain text, short enough for one screen."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 
+from pytest_skillopt._core.places import command_line
 from pytest_skillopt._core.text import count, one_line
 from pytest_skillopt._sleep.night_report import AcceptedEdit, Cost, NightReport, TrainedFile
 from pytest_skillopt._sleep.redactor import REDACTION_IS_OFF
@@ -25,7 +25,7 @@ HEADLINES: dict[Outcome, str] = {
 
 
 def command(verb: str, project: Path | str) -> str:
-    return shlex.join(["skillopt", "sleep", verb, "--project", str(project)])
+    return command_line(["skillopt", "sleep", verb, "--project", str(project)])
 
 
 def no_transcripts(harvest: Harvest) -> str:

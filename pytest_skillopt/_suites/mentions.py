@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -55,6 +56,8 @@ class Mentions:
 def mentions_in_text(text: str) -> Mentions:
     """For a command, a script in any language, or a file of settings."""
     text = _DIRNAME.sub("", _COMMENT.sub("", text))
+    if sys.platform == "win32":  # There a backslash may part folders, and `%~dp0` is a script's.
+        text += "\n" + text.replace("%~dp0", "").replace("\\", "/")
     values = dict(_ASSIGNMENT.findall(text))
     for _ in range(2):
         text = _VARIABLE.sub(lambda match: values.get(match[1], "."), text)

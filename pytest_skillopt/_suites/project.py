@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from pytest_skillopt._core.places import OUT_FOLDER, STORE_FOLDER
+from pytest_skillopt._core.places import OUT_FOLDER, STORE_FOLDER, relative_path
 
 _NOT_OWN = {".git", "__pycache__", "node_modules", "site-packages", STORE_FOLDER, OUT_FOLDER}
 
@@ -30,4 +30,4 @@ def import_folders(root: Path) -> list[str]:
     top = project_top(root)
     inside = (path for each in sys.path if (path := Path(each).resolve()).is_relative_to(top))
     own = (path for path in inside if not is_installed_or_generated(path, top))
-    return list(dict.fromkeys([".", "src", *(os.path.relpath(p, root.resolve()) for p in own)]))
+    return list(dict.fromkeys([".", "src", *(relative_path(p, root.resolve()) for p in own)]))

@@ -2,8 +2,8 @@
 
 import glob
 import hashlib
-import os
 import re
+import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -12,12 +12,15 @@ from pathlib import Path
 from pytest_skillopt._case_files import is_case_file_name
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.files import clean
-from pytest_skillopt._core.places import absolute
+from pytest_skillopt._core.places import absolute, relative_path
 from pytest_skillopt._suites.mentions import Mentions, mentions_in_python, mentions_in_text
 from pytest_skillopt._suites.project import is_installed_or_generated, project_top
 
 _OUR_PACKAGES = ("pytest_skillopt", "skillopt_graders")
-_SCRIPTS = (".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php", ".lua", ".awk")
+_SCRIPTS = (
+    *(".sh", ".bash", ".bat", ".cmd", ".ps1"),
+    *(".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php", ".lua", ".awk"),
+)
 _NAME_OTHER_FILES = (*_SCRIPTS, ".json", ".yaml", ".yml", ".toml", ".ini", ".j2", ".jinja")
 _JS_ENDINGS = (".js", ".mjs", ".cjs", ".ts", ".json", "/index.js", "/index.ts")
 _UNKNOWN_START = re.compile(r"^(\*?/)+")
@@ -157,7 +160,7 @@ class SourceFinder:
 
     def _places(self, name: str, folders: Sequence[Path]) -> list[Path]:
         """A path that starts with `/` may have been joined to a folder."""
-        if name.startswith("/") and "*" not in name and (found := _matches(self._root, name)):
+        if Path(name).root and "*" not in name and (found := _matches(self._root, name)):
             return list(map(self._real_start, found))
         rest = _UNKNOWN_START.sub("", name)
         return [path for folder in folders for path in _matches(folder, rest)]
@@ -174,12 +177,14 @@ class SourceFinder:
         return absolute(path)
 
     def _name(self, path: Path) -> str:
-        return Path(os.path.relpath(path, self._root)).as_posix()
+        return relative_path(path, self._root)
 
 
 def _matches(folder: Path, pattern: str) -> list[Path]:
     if "\0" in pattern or not pattern.isprintable():
         return []
+    if sys.platform == "win32" and re.match(r"[\\/]{2}", pattern):
+        return []  # Most often the rest of a URL, which Windows would look for on the network.
     wanted = "*".join(map(glob.escape, pattern.split("*")))
     names: Iterator[str] = glob.iglob(wanted, root_dir=folder, recursive=True)  # noqa: PTH207
     return sorted(absolute(folder / name) for name in islice(names, limits.WORKSPACE_FILES + 1))

@@ -14,7 +14,7 @@ from pathlib import Path
 from pytest_skillopt._case_files import is_case_file_name, suite_folder_of
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.files import list_files, read_files
-from pytest_skillopt._core.places import absolute
+from pytest_skillopt._core.places import absolute, relative_path
 from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.readers import ReadContext, read_cases
 from pytest_skillopt._suites.recorded_splits import RecordedSplits
@@ -186,11 +186,11 @@ class Suite:
     def _relative(self, paths: set[Path]) -> set[str]:
         """An input file is known by its real path, and the folder may be reached by a link."""
         folders = (self.folder, self.folder.resolve())
-        return {Path(os.path.relpath(p, each)).as_posix() for p in paths for each in folders}
+        return {relative_path(p, each) for p in paths for each in folders}
 
 
 def suite_name(root: Path, folder: Path) -> str:
-    return Path(os.path.relpath(folder, root)).as_posix()
+    return relative_path(folder, root)
 
 
 def slug_of(name: str) -> str:
@@ -267,7 +267,7 @@ def prompt_files(root: Path, folder: Path, settings: Settings) -> dict[str, Path
     where = folder / SETTINGS_NAME if (folder / SETTINGS_NAME).exists() else "skill"
     for written in settings.skill:
         path = absolute(folder / written)
-        name = path.name if written.startswith("/") else os.path.normpath(written)
+        name = path.name if Path(written).anchor else Path(os.path.normpath(written)).as_posix()
         name = re.sub(r"^(\.\./)+", "", name)
         if not path.is_file():
             cause, fix = f"`skill` names {written}, which is not a file", "give its path from here"

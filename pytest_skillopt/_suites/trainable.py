@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from pytest_skillopt._case_files import is_case_file_name
 from pytest_skillopt._core import limits
+from pytest_skillopt._core.places import is_reserved_on_windows
 from pytest_skillopt._suites.file_kinds import is_code
 from pytest_skillopt._suites.references import is_private
 from pytest_skillopt._suites.skill import is_never_part
@@ -105,6 +106,8 @@ class _FolderRules:
         patterns, path = self._suite.settings.train_files, self._folder / name
         if not _NEW_NAME.fullmatch(name):
             return "its name is not a plain path inside the skill, such as references/topic.md"
+        if is_reserved_on_windows(name):
+            return "a file of that name could not be checked out on Windows"
         if (
             any(map(is_never_part, name.lower().split("/")))
             or holds_cases_or_keys(name)

@@ -1,6 +1,7 @@
 """Files in a skill's `evals/` that nothing reads. Their author probably takes them to be run."""
 
 import os
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
@@ -81,7 +82,7 @@ def _script(path: Path) -> str:
 
 def _names(text: str) -> set[str]:
     words = [*_NAME.findall(text), *_QUOTED.findall(text)]
-    return {os.path.normpath(word).lstrip("./") for word in words} - {""}
+    return {posixpath.normpath(word).lstrip("./") for word in words} - {""}
 
 
 def _is_named(path: Path, names: set[str], patterns: Sequence[str]) -> bool:

@@ -93,7 +93,7 @@ class InputFiles:
         return source
 
     def _workspace_path(self, path: PurePosixPath, source: Path) -> PurePosixPath:
-        if path.is_absolute():
+        if Path(path).anchor:
             return PurePosixPath(source.relative_to(self._root).as_posix())
         return PurePosixPath(*(p for p in Path(os.path.normpath(path)).parts if p != ".."))
 
