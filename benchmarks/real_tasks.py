@@ -12,7 +12,7 @@ from contextlib import closing
 from itertools import product
 from pathlib import Path
 
-from benchmarks.real import five_rows
+from benchmarks.real import five_rows, shrinking
 from benchmarks.real.methods import METHODS, subject_of
 from benchmarks.real.models import CappedEvaluator, HandoffOptimizer, Target
 from benchmarks.real.results import Result, tables
@@ -67,6 +67,8 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--probe", action="store_true", help="only score the seeds, on given rows")
     parser.add_argument("--five", action="store_true", help="train from 5 rows, and with `grow`")
+    parser.add_argument("--shrink", metavar="METHOD", help="shrink the prompts that METHOD left")
+    parser.add_argument("--quick", action="store_true", help="shrink with `preset: quick`")
     options = parser.parse_args()
     folders, work = [options.data / name for name in options.tasks], options.work.resolve()
     if missing := [folder for folder in folders if not (folder / "rows.jsonl").is_file()]:
@@ -78,6 +80,11 @@ def main() -> None:
             print(probe(tasks, target))
             return
         print(f"Answer the requests that appear under {work / 'optimizers'}.", file=sys.stderr)
+        if options.shrink:
+            how = "shrink-quick" if options.quick else "shrink", options.shrink, target, work
+            with ThreadPoolExecutor(len(tasks)) as pool:
+                print(shrinking.table(list(pool.map(lambda t: shrinking.run(t, *how), tasks))))
+            return
         jobs = list(product(tasks, five_rows.METHODS if options.five else options.methods))
         with ThreadPoolExecutor(len(jobs)) as pool:
             if options.five:

@@ -7,6 +7,7 @@ MODES = {
     "probe": ("--skillopt-probe", "say whether training is worth paying for"),
     "train": ("--skillopt-train", "train the skill, then score it on held-out cases"),
     "gate": ("--skillopt-gate", "fail if a change makes a skill really worse"),
+    "shrink": ("--skillopt-shrink", "make the skill smaller, and no worse on held-out cases"),
     "coverage": ("--skillopt-coverage", "take rules out of the skill, and see which cases break"),
 }
 

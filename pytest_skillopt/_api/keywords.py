@@ -61,3 +61,5 @@ class SettingKeywords(TypedDict, total=False):
     meta_skill: bool | None
     patience: int
     force: bool
+    margin: float
+    drop_untested: bool

@@ -59,7 +59,7 @@ def _weigh_training(trained: FinishedTraining, found: Objections) -> None:
         )
     with suppress(InputError):
         latest = read_report(trained.folder / "report.json")
-        if latest.mode == "train" and latest.started != trained.report.started:
+        if latest.training and latest.started != trained.report.started:
             found.cautions.append("A later training did not finish, so this is an earlier one.")
 
 
@@ -93,7 +93,8 @@ def _weigh_scores(
         found.cautions.append("The gain is unconfirmed: there is no test score.")
         return
     found.scores = f"from {before:.2f} to {after:.2f}: {gain}"
-    if round(after - before, 9) < 0:
+    shrinking = trained.report.shrinking
+    if round((gain.mean + shrinking.margin) if shrinking else after - before, 9) < 0:
         found.refusals.append(f"The test score fell {found.scores}.")
-    elif not gain.beyond_noise:
+    elif not (shrinking or gain.beyond_noise):
         found.cautions.append("The gain is unconfirmed: on the test split it is within noise.")

@@ -83,6 +83,7 @@ def _parser() -> argparse.ArgumentParser:
         *(init, grow, suite_commands.TEST, suite_commands.PROBE, suite_commands.TRAIN, show),
         *(audit, adopt, suite_commands.GATE),
         suite_commands.COVERAGE,
+        suite_commands.SHRINK,
         *(sleep, cache),
     ):
         module.add_parser(commands)

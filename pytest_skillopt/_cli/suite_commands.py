@@ -48,4 +48,4 @@ class SuiteCommand:
 
 
 TEST, PROBE, TRAIN, GATE = map(SuiteCommand, ("test", "probe", "train", "gate"))
-COVERAGE = SuiteCommand("coverage")
+COVERAGE, SHRINK = map(SuiteCommand, ("coverage", "shrink"))

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import PurePosixPath
@@ -58,11 +58,12 @@ def rules_of(subject: Subject, files: Iterable[str] | None = None) -> list[Rule]
     return [rule for name in files for rule in _rules_in(name, texts[name])]
 
 
-def without(subject: Subject, rules: Iterable[Rule]) -> Subject:
-    """The rules must be this subject's. All other text stays exactly as it is."""
+def without(subject: Subject, rules: Iterable[Rule], instead: Mapping[Rule, str] = {}) -> Subject:
+    """The rules must be this subject's, and `instead` has new texts for some. The rest stays."""
     texts: dict[str, str] = {}
     for rule in sorted(set(rules), reverse=True):
-        texts[rule.file] = _cut(texts.get(rule.file, subject.texts[rule.file]), rule)
+        text, new = texts.get(rule.file, subject.texts[rule.file]), instead.get(rule)
+        texts[rule.file] = text[: rule.start] + new + text[rule.end :] if new else _cut(text, rule)
     return subject.with_texts(texts)
 
 

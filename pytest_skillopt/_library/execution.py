@@ -226,6 +226,10 @@ class Execution:
             from pytest_skillopt._modes.train import Train
 
             return Train(job, sibling_cases=self._sibling_cases(job.suite))
+        if options.mode == "shrink":
+            from pytest_skillopt._modes.shrink import Shrink
+
+            return Shrink(job)
         if options.mode == "coverage":
             from pytest_skillopt._modes.coverage import Coverage
 

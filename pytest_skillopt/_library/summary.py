@@ -67,9 +67,10 @@ def _next_step(report: Report, options: Options) -> Iterator[str]:
         suite = near(options.root / report.suite)
         cases = f"--cases={near(options.paths[0])}" if options.standalone else suite
         yield f"Next: {command_line(['skillopt', 'train', cases, *options.train_flags])}"
-    elif report.verdict in ("improved", "cases_fixed", "unconfirmed"):
+    elif report.verdict in ("improved", "cases_fixed", "unconfirmed", "smaller"):
         out = shell_word(near((options.root / report.paths[BEST_SKILL]).parent))
         yield f"Next: skillopt audit {out}"
         gain = report.training and report.training.test_gain
-        if not (gain and gain.mean < 0):  # Adopting refuses a skill whose test score fell.
+        # Adopting refuses a trained skill whose test score fell.
+        if report.shrinking or not (gain and gain.mean < 0):
             yield f"Then: skillopt adopt {out}"

@@ -62,7 +62,7 @@ class Train(Mode):
             optimizer_model=job.model("optimizer"),
             on_step=self._on_step,
             attempts=attempts,
-            target=_facts_about(job),
+            target=facts_about_target(job),
             trainable=self._files.trainable,
             objection_to=self._theft,
         )
@@ -337,7 +337,7 @@ class Train(Mode):
         self.job.on_step(step)
 
 
-def _facts_about(job: Job) -> TargetFacts | None:
+def facts_about_target(job: Job) -> TargetFacts | None:
     """A program's command line says nothing of the model behind it."""
     backend = job.model("target").backend
     if backend.spec.service in APP_SERVICES:

@@ -67,7 +67,7 @@ def prune(folder: Path, before: float) -> int:
 
 def _score(report: Report) -> str:
     """Before and after, in a mode that compares two versions."""
-    if report.mode == "train":
+    if report.training:
         split = "selection" if report.score("best", "test") is None else "test"
         scores: list[object] = [report.score(version, split) for version in ("seed", "best")]
     elif report.mode == "probe":

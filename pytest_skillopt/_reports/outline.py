@@ -11,6 +11,7 @@ from pytest_skillopt._reports import phrases
 from pytest_skillopt._reports.diffs import diff_size, diffs_by_file
 from pytest_skillopt._reports.phrases import dollars, edit_text, step_outcome
 from pytest_skillopt._reports.report import Gating, Probing, Report, RoleUsage, Training
+from pytest_skillopt._training.edits import Edit
 
 _FLIPS_QUOTED = 3
 _DROPPED_SHOWN = 8
@@ -30,7 +31,9 @@ class Line:
 def outline(report: Report) -> Iterator[Line]:
     label = "waiting:" if report.paused else "error:"
     yield from (Line(label, quote=e) if "\n" in e else Line(f"{label} {e}") for e in report.errors)
-    if report.training:
+    if report.shrinking:
+        yield from _cuts(report, report.shrinking.cuts)
+    elif report.training:
         yield from _training(report, report.training)
     if report.gate:
         yield from _gate(report, report.gate)
@@ -42,7 +45,7 @@ def outline(report: Report) -> Iterator[Line]:
         yield Line(f"flaky: {listing(rates, 20)}")
     if len(report.task_types) > 1:
         scores = (f"{name} {score:.2f}" for name, score in report.task_types.items())
-        whose = {"train": "test ", "gate": "head "}.get(report.mode, "")
+        whose = {"train": "test ", "shrink": "test ", "gate": "head "}.get(report.mode, "")
         yield Line(f"{whose}by task type: {listing(scores, 12)}")
     if report.excluded:
         yield Line(f"excluded: {listing(report.excluded)}")
@@ -89,6 +92,17 @@ def _training(report: Report, training: Training) -> Iterator[Line]:
         if total := own.variants:
             line += f"; unseen variants: {own.seed_variants}/{total} -> {own.best_variants}/{total}"
         yield Line(f"{line})")
+
+
+def _cuts(report: Report, cuts: Sequence[Edit]) -> Iterator[Line]:
+    if cuts:
+        tally = Counter(cut.status for cut in cuts)
+        yield Line("cuts: " + ", ".join(f"{n:,} {status}" for status, n in sorted(tally.items())))
+    kept = [cut for cut in cuts if cut.status == "accepted"]
+    yield from (Line(edit_text(cut, report.training), 1) for cut in kept[:_DROPPED_SHOWN])
+    if (more := len(kept) - _DROPPED_SHOWN) > 0:
+        yield Line(f"and {more:,} more, in report.html", 1)
+    yield from _changed(report)
 
 
 def _steps(report: Report, training: Training) -> Iterator[Line]:

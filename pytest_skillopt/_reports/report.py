@@ -19,11 +19,12 @@ from pytest_skillopt._gate.own_cases import OwnCase
 from pytest_skillopt._gate.sensitivity import Sensitivity
 from pytest_skillopt._gate.statistics import Gain
 from pytest_skillopt._gate.usage import UsageChange
+from pytest_skillopt._training.edits import Edit
 from pytest_skillopt._training.history import Decision, Step, TrainedPrompt
 
 FORMAT = "skillopt.report/1"
 
-ModeName = Literal["test", "probe", "gate", "train", "coverage"]
+ModeName = Literal["test", "probe", "gate", "train", "shrink", "coverage"]
 Verdict = Literal[
     "passed",
     "failed",
@@ -33,6 +34,7 @@ Verdict = Literal[
     "improved",
     "cases_fixed",
     "unconfirmed",
+    "smaller",
     "unchanged",
     "better",
     "no_regression_found",
@@ -154,6 +156,18 @@ def _is_best(text: str, prompt: TrainedPrompt) -> bool:
     return now == then or File(text.encode()).digest == prompt.best_sha256
 
 
+class Shrinking(BaseModel):
+    """The result's files are under `training`, from where they are audited and adopted."""
+
+    tokens_before: int
+    tokens_after: int
+    """Estimated, in the files that hold the rules."""
+    margin: float
+    cuts: list[Edit] = []
+    untested_kept: int = 0
+    untested_dropped: int = 0
+
+
 class Gating(Findings, BaseModel):
     ref: str
     commit: str
@@ -231,6 +245,7 @@ class Report(BaseModel):
     excluded: list[str] = []
     usage: dict[str, RoleUsage] = {"target": RoleUsage(), "optimizer": RoleUsage()}
     training: Training | None = None
+    shrinking: Shrinking | None = None
     gate: Gating | None = None
     probe: Probing | None = None
     coverage: list[RuleCoverage] | None = None

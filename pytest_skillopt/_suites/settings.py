@@ -117,7 +117,7 @@ class Settings(BaseModel):
     seed: int = 42
     """Decides a suite's first splits, and the order of batches."""
     preset: Literal["quick", "paper"] | None = None
-    """Another set of defaults for training."""
+    """Another set of defaults for training and `shrink`."""
     train: Literal["body", "description"] = "body"
     """What training may edit. `description` trains on the trigger cases."""
     train_files: Annotated[list[str], Field(min_length=1)] | None = None
@@ -158,6 +158,11 @@ class Settings(BaseModel):
     """Stop after this many steps in a row that keep nothing."""
     force: bool = False
     """Train a seed with no headroom. At a perfect selection score, a higher train score wins."""
+
+    margin: Annotated[float, Field(ge=0, le=1)] = 0.02
+    """The most by which `shrink` may lower the score on held-out cases."""
+    drop_untested: bool = False
+    """Let `shrink` remove the rules that no case exercises."""
 
     @property
     def key_variables(self) -> tuple[str, ...]:

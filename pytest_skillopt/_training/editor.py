@@ -145,6 +145,16 @@ class Editor:
 
         return self._change([edit], edit.file, guided)
 
+    def holds_secret(self, text: str) -> bool:
+        return bool(self._secrets_in(clean(text)))
+
+    def check(self, skill: Subject, file: str, text: str) -> None:
+        """Raises RefusedError unless the file may get this whole text, which keeps its head."""
+        if _MARKER.findall(text) != _MARKER.findall(skill.texts[file]):
+            raise RefusedError("it forges or removes a marker")
+        if self._changed(file, lambda _: self._part_of(file).read(text), skill).texts[file] != text:
+            raise RefusedError("it would turn text into frontmatter")
+
     def editable(self, text: str) -> str:
         return clean(edits.without_guidance(self.part.read(text))).strip("\n")
 

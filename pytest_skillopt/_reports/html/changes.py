@@ -37,7 +37,9 @@ def blocks_by_file(report: Report) -> dict[str, list[DiffBlock]]:
     if not (training := report.training):
         return {path: _blocks(hunks, None) for path, hunks in diffs_by_file(report).items()}
     return {
-        prompt.path or name: _blocks(diff, Origins(report, training, name))
+        prompt.path or name: _blocks(
+            diff, None if report.shrinking else Origins(report, training, name)
+        )
         for name, prompt in training.trained_files.items()
         if (diff := unified_diff(prompt.seed_text, prompt.best_text, ""))
     }

@@ -23,6 +23,7 @@ _TONES = {
     "good": (
         "passed",
         "improved",
+        "smaller",
         "cases_fixed",
         "better",
         "worth_training",

@@ -1,0 +1,1 @@
+"""Making a skill smaller, as far as its cases can show that nothing is lost."""
