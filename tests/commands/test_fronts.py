@@ -36,7 +36,9 @@ def test_version(skillopt):
 
 def test_help_lists_the_commands_in_the_order_of_use(skillopt):
     listed = re.findall(r"(?m)^    (\w+) ", skillopt().stdout.str())
-    assert " ".join(listed) == "init grow test probe train show audit adopt gate sleep cache"
+    assert " ".join(listed) == (
+        "init grow test probe train show audit adopt gate coverage shrink sleep cache"
+    )
 
 
 def test_help_imports_nothing_heavy(pytester):

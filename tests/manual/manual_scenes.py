@@ -9,7 +9,7 @@ import shutil
 
 from manual_pages import ROOT
 
-from support import expenses
+from support import expenses, shrinking
 from support.project import SEED, TOPICS, rule, topic_cases, topic_model
 from support.sleeping import simulated_reply, write_corrections
 from support.talking import calling
@@ -89,6 +89,11 @@ def python_suite(project, skillopt):
     project.write("skills/release-notes/SKILL.md", f"{TRAINED}Be brief.\n")
 
 
+def wordy_skill(project, skillopt):
+    project.model = shrinking.scripted()
+    project.suite(cases=topic_cases(12), skill=shrinking.SKILL)
+
+
 def corrected_sessions(project, skillopt):
     project.model = lambda asked: simulated_reply(skill_in(asked), asked.prompt, asked.schema)
     write_corrections(project.path)
@@ -101,6 +106,7 @@ SCENES = {
     "docs/python-tests.md": python_suite,
     "docs/reports.md": finished_training,
     "docs/shipping.md": finished_training,
+    "docs/shrinking.md": wordy_skill,
     "docs/sleep.md": corrected_sessions,
 }
 
