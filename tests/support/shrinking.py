@@ -28,6 +28,8 @@ def scripted(shorter=None, knows=lambda task: task.split()[-1] in ("login", "cra
             topic = request.prompt.split()[-1]
             told = any(rule(topic)[2:] in text for text in request.skill_files.values())
             return TOPICS[topic] if told or knows(request.prompt) else "unknown"
+        if request.purpose == "audit":
+            return json.dumps({"findings": []})
         rules = listed(request).items()
         if request.purpose == "coverage":
             exercised = [{"rule": n, "cases": [1]} for n, text in rules if "goes to" in text]
