@@ -12,8 +12,8 @@ VERBS = {
     "status": "show past nights, what is staged and what is scheduled",
     "adopt": "back up the live files, then apply the latest proposal",
     "undo": "restore the files from before the latest adoption",
-    "schedule": "run every night, from cron",
-    "unschedule": "remove this project's crontab line",
+    "schedule": "run every night, from launchd on macOS and cron on Linux",
+    "unschedule": "stop this project's nightly runs",
 }
 
 
@@ -52,7 +52,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[Any]") -> None:
         verbs[name].add_argument("--staging", type=Path, metavar="DIR", help="this proposal")
     verbs["schedule"].add_argument("--hour", type=int, default=3, help="0 to 23 (3)")
     verbs["schedule"].add_argument("--minute", type=int, default=17, help="0 to 59 (17)")
-    verbs["schedule"].add_argument("--print", action="store_true", help="only print the line")
+    verbs["schedule"].add_argument("--print", action="store_true", help="only print the entry")
     verbs["unschedule"].add_argument("--all", action="store_true", help="for every project")
 
 
@@ -69,10 +69,13 @@ def _add_shared_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    from pytest_skillopt._sleep.background import load_saved_variables
     from pytest_skillopt._sleep.commands import Commands
     from pytest_skillopt._sleep.config import load_config
     from pytest_skillopt._sleep.redactor import Redactor
 
+    if arguments.verb in ("run", "dry-run"):
+        load_saved_variables()
     given = {flag: (name, getattr(arguments, name)) for flag, (name, *_) in SETTINGS.items()}
     given = {flag: pair for flag, pair in given.items() if pair[1] is not None}
     flags = dict(given.values()) | ({"auto_adopt": True} if arguments.auto_adopt else {})

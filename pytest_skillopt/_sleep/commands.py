@@ -1,23 +1,19 @@
 """What each verb does, and what it says."""
 
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_skillopt._backends.vendors import HOSTED
-from pytest_skillopt._core.errors import InputError, Problem, SkilloptError
-from pytest_skillopt._core.redaction import holds_secret
-from pytest_skillopt._core.text import count
-from pytest_skillopt._sleep import cron, proposals, views
+from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._sleep import proposals, views
 from pytest_skillopt._sleep.config import Config
 from pytest_skillopt._sleep.redactor import REDACTION_IS_OFF, Redactor, write_json, write_json_lines
+from pytest_skillopt._sleep.scheduling import Scheduler
 from pytest_skillopt._sleep.state import load_state, locked, save_state
 from pytest_skillopt._sleep.task_sources import harvest_tasks
 from pytest_skillopt._sleep.tasks import case_lines, tasks_file
-from pytest_skillopt._sleep.vendors import refuse_other_vendors
 
 
 @dataclass(frozen=True)
@@ -61,11 +57,7 @@ class Commands:
             str(folder): "adopted" if proposals.is_adopted(folder) else "staged"
             for folder in proposals.proposals(self.config, state)
         }
-        try:
-            scheduled = cron.scheduled(self.config)
-        except SkilloptError as error:
-            scheduled = None
-            self.redactor.warn(str(error))
+        scheduled = Scheduler(self.config, self.redactor).scheduled()
         nights = [night.model_dump(exclude={"files"}) for night in state.nights]
         data: dict[str, Any] = {
             "project": str(self.config.project),
@@ -99,54 +91,26 @@ class Commands:
     def schedule(
         self, options: Sequence[str], hour: int, minute: int, *, only_print: bool, yes: bool
     ) -> int:
-        if not (0 <= hour <= 23 and 0 <= minute <= 59):
-            fix = "give an --hour from 0 to 23, and a --minute from 0 to 59"
-            raise InputError(Problem("schedule", f"{hour}:{minute} is no time of day", fix))
-        if any(map(holds_secret, options)):
-            cause = "an option holds a secret, which would be saved in the crontab"
-            raise InputError(Problem("schedule", cause, "have the command read it from a file"))
-        if not any(option.startswith("--tasks-file=") for option in options):
-            refuse_other_vendors(self.config)
-        line = cron.cron_line(self.config, options, hour, minute)
-        self._warn_of_idle_nights()
+        scheduler = Scheduler(self.config, self.redactor)
+        entry = scheduler.entry(options, hour, minute)
         if only_print:
-            return self._show([line], {"line": line, "scheduled": False})
-        if not yes and not self._agrees(line):
-            self._show(["The crontab was not changed."], {"line": line, "scheduled": False})
+            scheduler.warn_of_missing_keys()
+            return self._show([entry], {"line": entry, "scheduled": False})
+        if not yes and not scheduler.agrees(entry):
+            self._show(["Nothing was scheduled."], {"line": entry, "scheduled": False})
             return 1
-        cron.schedule(self.config, line)
-        log = self.config.folder / "cron.log"
-        lines = [f"Sleep runs every night at {hour:02}:{minute:02}, and logs to {log}"]
-        return self._show(lines, {"line": line, "scheduled": True})
+        lines = scheduler.add(entry, f"{hour:02}:{minute:02}")
+        return self._show(lines, {"line": entry, "scheduled": True})
 
     def unschedule(self, *, every_project: bool) -> int:
-        removed = cron.unschedule(self.config, every_project=every_project)
-        return self._show([f"Removed {count(removed, 'crontab line')}."], {"removed": removed})
+        removed, what = Scheduler(self.config, self.redactor).remove(every_project=every_project)
+        return self._show([f"Removed {what}."], {"removed": removed})
 
     def _chosen(self, staging: Path | None, folders: Sequence[Path], what: str) -> Path:
         if staging is None and not folders:
             cause = f"no proposal is {what} for this project"
             raise InputError(Problem(str(self.config.project), cause, "see `sleep status`"))
         return folders[-1] if staging is None else staging.resolve()
-
-    def _warn_of_idle_nights(self) -> None:
-        service = self.config.spec.service
-        if self.config.is_mock:
-            self.redactor.warn("mock calls no model, so Sleep will learn nothing; give --backend")
-        elif vendor := HOSTED.get(service):
-            key = next(iter(vendor.key_variables), vendor.chain)
-            self.redactor.warn(
-                f"cron does not have your shell's variables, and the night needs {key}"
-            )
-
-    def _agrees(self, line: str) -> bool:
-        if not sys.stdin.isatty():
-            cause = "this changes your crontab, and there is no terminal to ask at"
-            raise InputError(Problem("schedule", cause, "give --yes, or --print to see the line"))
-        tokens = self.config.max_tokens_per_night
-        self.redactor.warn(f"this line may spend {tokens:,} tokens every night:\n{line}")
-        print("Add it to your crontab? [y/N] ", end="", file=sys.stderr, flush=True)
-        return sys.stdin.readline().strip().lower() in ("y", "yes")
 
     def _show(self, lines: list[str], data: dict[str, Any]) -> int:
         if not self.redactor.redacting:

@@ -3,34 +3,34 @@
 import os
 import re
 import shlex
-import shutil
 import subprocess
-import sysconfig
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from pytest_skillopt._core.errors import InputError, Problem, SkilloptError
 from pytest_skillopt._core.files import make_private_folder
-from pytest_skillopt._sleep.config import HOME_VARIABLES, Config
+from pytest_skillopt._core.limits import MB
+from pytest_skillopt._sleep import background
+from pytest_skillopt._sleep.config import Config
+from skillopt_graders.internal import ProcessError, run_process
 
 TAG = "# skillopt-sleep-project="
 OURS = re.compile(rb"\d.* " + TAG.encode() + rb"([0-9a-f]{16})\s*")
 NO_CRONTAB = re.compile(r"(?i)no crontab|no such file|^$")
 LONGEST_LINE = 990
 """Debian's cron takes commands of up to 1,000 bytes."""
-PASSED_ON = (*HOME_VARIABLES.values(), "HF_HOME")
 
 
 def cron_line(config: Config, options: Sequence[str], hour: int, minute: int) -> str:
-    variables = {"PATH": _search_path(config)}
-    variables |= {name: os.environ[name] for name in PASSED_ON if name in os.environ}
+    variables = background.job_variables(config)
     folder = config.folder.name
     words = [
         f"{minute} {hour} * * * umask 077 && cd",
         _quoted(str(config.project)),
         f"&& mkdir -p {folder} &&",
         *(f"{name}={_quoted(value)}" for name, value in variables.items()),
-        *map(_quoted, [_program(), "sleep", "run", *options]),
+        *map(_quoted, background.night_command(options)),
         f">> {folder}/cron.log 2>&1 {TAG}{config.key}",
     ]
     line = " ".join(words)
@@ -53,20 +53,14 @@ def _quoted(word: str) -> str:
     return "".join("\\%" if piece == "%" else shlex.quote(piece) for piece in pieces) or "''"
 
 
-def _program() -> str:
-    found = shutil.which("skillopt", path=sysconfig.get_path("scripts")) or shutil.which("skillopt")
-    if found is None:
-        raise SkilloptError("the `skillopt` command is not installed, so cron could not run it")
-    return str(Path(found).absolute())
-
-
-def _search_path(config: Config) -> str:
-    """Cron's own PATH is bare, and the user's whole one may not fit on a line."""
-    spec = config.spec
-    backend = spec.name.split()[:1] if spec.service == "cmd" else [config.agent]
-    found = filter(None, map(shutil.which, [*backend, "node", "git", "bwrap"]))
-    folders = [str(Path(program).absolute().parent) for program in found]
-    return os.pathsep.join(dict.fromkeys([*folders, "/usr/bin", "/bin"]))
+def check(config: Config, result: Path) -> None:
+    """Run the trial job with no more variables than cron gives."""
+    env = {"HOME": str(Path.home())} | background.job_variables(config)
+    command = background.check_command(config, result)
+    with suppress(ProcessError):
+        run_process(
+            command, cwd=config.project, env=env, timeout=background.CHECK_SECONDS, max_output=MB
+        )
 
 
 def scheduled(config: Config) -> list[str]:

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import re
 import shlex
 import socket
@@ -15,6 +14,7 @@ from manual_pages import PAGES, ROOT, Block, blocks
 
 from pytest_skillopt import Backend, Response
 from pytest_skillopt._backends import registry
+from support import schedulers
 from support.fronts import skillopt as skillopt
 from support.project import topic_cases
 
@@ -30,7 +30,6 @@ NOT_RUN = {
 
 AGENTS = ("claude-code", "codex", "copilot")
 HOSTED = {service: registry.BUILT_IN[service] for service in ("anthropic", "openai")}
-CRONTAB = '#!/bin/sh\nif [ "$1" = -l ]; then cat "$0.table"; else cat > "$0.table"; fi\n'
 
 
 class Yes(io.StringIO):
@@ -43,7 +42,7 @@ class Yes(io.StringIO):
 
 @pytest.fixture(autouse=True)
 def _stand_ins(project, monkeypatch, tmp_path):
-    """For every model service and for `crontab`. Nothing can connect anywhere."""
+    """For every model service and scheduler. Nothing can connect anywhere."""
 
     class StandIn(Backend):
         paid = False
@@ -66,10 +65,8 @@ def _stand_ins(project, monkeypatch, tmp_path):
     monkeypatch.setattr(socket.socket, "connect", refuse)
     monkeypatch.setattr(socket.socket, "connect_ex", refuse)
     monkeypatch.setattr(socket, "getaddrinfo", refuse)
-    (tmp_path / "crontab").write_text(CRONTAB)
-    (tmp_path / "crontab").chmod(0o755)
-    (tmp_path / "crontab.table").touch()
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    schedulers.install(tmp_path, monkeypatch)
+    monkeypatch.setattr("pytest_skillopt._sleep.background.agents_to_check", lambda _: [])
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
 

@@ -1,5 +1,6 @@
 import json
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -7,27 +8,18 @@ from pathlib import Path
 
 import pytest
 
+from support import schedulers
 from support.sleeping import sleep
 
-CRONTAB = """#!/bin/sh
-table="$(dirname "$0")/table"
-if [ "$1" != -l ]; then cat > "$table"
-elif [ -e "$table.denied" ]; then echo "you are not allowed to use this program" >&2; exit 1
-elif [ -e "$table" ]; then cat "$table"
-else echo "no crontab for you" >&2; exit 1
-fi
-"""
+pytestmark = pytest.mark.posix("needs cron")
 OTHERS = b"MAILTO=me\r\n\n# caf\xe9 \x0c\n0 1 * * * backup 100\\%  \n"
 
 
 @pytest.fixture(autouse=True)
 def table(tmp_path_factory, monkeypatch):
     """The file behind a stand-in `crontab`."""
-    folder = tmp_path_factory.mktemp("bin")
-    (folder / "crontab").write_text(CRONTAB)
-    (folder / "crontab").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
-    return folder / "table"
+    monkeypatch.setattr(platform, "system", lambda: "Linux")
+    return schedulers.install(tmp_path_factory.mktemp("bin"), monkeypatch) / "table"
 
 
 def made(path):

@@ -116,6 +116,11 @@ class ClaudeCode(AgentBackend):
             return key
         return "your apiKeyHelper" if "apiKeyHelper" in self._login else "your Claude Code login"
 
+    def lacks_login(self) -> bool:
+        """Without `--json`, a version that has no such command would take it for a prompt."""
+        said = self.probe([self.executable, "auth", "status", "--json"], **SWITCHES).stdout
+        return bool(re.search(rb'"loggedIn":\s*false', said))
+
     def launch(self, call: AgentCall) -> Launch:
         settings = {"disableAllHooks": True, **self._login, **self._tuning}
         arguments = ["-p", "--input-format=stream-json", "--output-format=stream-json", "--verbose"]

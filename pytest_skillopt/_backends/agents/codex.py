@@ -122,9 +122,12 @@ class Codex(AgentBackend):
             raise
         return replace(response, usage=summed([wasted, response.usage]))
 
-    def launch(self, call: AgentCall) -> Launch:
+    def lacks_login(self) -> bool:
         logged_in = self._login.exists() or "CODEX_ACCESS_TOKEN" in self.env
-        if self._provider.get("requires_openai_auth") and not logged_in:
+        return bool(self._provider.get("requires_openai_auth")) and not logged_in
+
+    def launch(self, call: AgentCall) -> Launch:
+        if self.lacks_login():
             cause = f"not logged in: there is no {self._login}"
             raise FatalError(f"{cause}\n    fix: {codex_stream.LOG_IN}")
         home = self.stand_in_home(call)

@@ -12,7 +12,7 @@ _KEYS_IN_HOME = """
     .terraform.d/credentials.tfrc.json .config/gh .config/glab-cli .config/git/credentials
     .git-credentials .netrc .pgpass .my.cnf .npmrc .pypirc .gem/credentials .cargo/credentials
     .cargo/credentials.toml .cache/huggingface/token .cache/huggingface/stored_tokens
-    .config/anthropic .claude.json
+    .config/anthropic .claude.json .skillopt-sleep/env
 """
 # Not their whole folders, from which the programs and their shells may run.
 _LOGINS = {
