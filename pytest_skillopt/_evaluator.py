@@ -26,6 +26,10 @@ class RolloutSpec:
     case: Case
     trial: int = 0
 
+    @property
+    def name(self) -> tuple[str, str, int]:
+        return self.subject.digest, self.case.id, self.trial
+
 
 @dataclass(frozen=True)
 class ShownMessage:

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from skillopt_graders._grader import is_unfinished
-from skillopt_graders._reply import Briefing, Reply, ToolCall
+from skillopt_graders._reply import Block, Briefing, Reply, ToolCall
 from skillopt_graders._text import graded_text
 from skillopt_graders._workspace import FILE_BYTES, read_start
 
@@ -42,18 +42,27 @@ _SKIPPED = re.compile(
 )
 
 
-Block = tuple[str, str]
-
-
 def evidence_for(reply: Reply, criteria: Sequence[str]) -> list[Block]:
     """To fit the judge's window, tools and files are cut. The task and the reply are not."""
     briefing = reply._context.briefing()
     room = _CHARS_A_TOKEN * ((briefing.window or math.inf) - _OTHER_TOKENS)
     for share in _SHARES:
         blocks = _blocks(reply, criteria, briefing, share)
-        if sum(len(text.encode(errors="replace")) + _TAG_CHARS for _, text in blocks) <= room:
+        sent = [*blocks, criteria_block(criteria)]
+        if sum(len(text.encode(errors="replace")) + _TAG_CHARS for _, text in sent) <= room:
             break
     return blocks
+
+
+def work_in(reply: Reply) -> list[Block]:
+    """The same for any judge and any criteria. Users' marks are filed under its digest."""
+    return [block for block in _blocks(reply, (), Briefing(), 1) if block[0] != "reference"]
+
+
+def blocks_in(prompt: str) -> list[Block]:
+    """The reverse of `judge_prompt`."""
+    mark = prompt.partition(">")[0].rpartition("-")[2]
+    return re.findall(rf"(?s)<([a-z-]+)-{re.escape(mark)}>\n(.*?)\n</\1-{re.escape(mark)}>", prompt)
 
 
 def judge_prompt(blocks: Sequence[Block], redact: Callable[[str], str]) -> str:
@@ -85,9 +94,12 @@ def _blocks(reply: Reply, criteria: Sequence[str], briefing: Briefing, share: fl
         ("tool-calls", clipped(calls, int(ALL_CALLS_CHARS * math.sqrt(share)))),
         *(("tool-output", output) for output in outputs),
         *(("file", file) for file in _files(reply, [*criteria, calls, reply.text], share)),
-        ("criteria", "\n".join(f"{n}. {text}" for n, text in enumerate(criteria, 1))),
     ]
     return [(name, text) for name, text in blocks if text or name == "reply"]
+
+
+def criteria_block(criteria: Sequence[str]) -> Block:
+    return "criteria", "\n".join(f"{n}. {text}" for n, text in enumerate(criteria, 1))
 
 
 def _title(call: ToolCall) -> str:

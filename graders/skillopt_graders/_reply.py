@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar
 
 from skillopt_graders._reading import ends_in_reasoning, visible_text
 
@@ -41,6 +41,17 @@ class Judge(Protocol):
         """Ask the judge, and return `read(reply)`. `read` raises ValueError on a bad reply."""
 
 
+class Ruling(NamedTuple):
+    """A verdict on one criterion."""
+
+    passed: bool
+    reason: str
+
+
+Block = tuple[str, str]
+"""A part of the judge's prompt: its name and its text."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Briefing:
     """What a suite knows that decides the judge's evidence."""
@@ -75,6 +86,8 @@ class Context:
     """Variables known to hold keys (`api_key_env`), whatever their names look like."""
     redact: Callable[[str], str] = str
     """Hides secrets from the judge. Long evidence goes through it before it is cut."""
+    settle: Callable[[str, list[Block], dict[str, Ruling]], dict[str, Ruling]] | None = None
+    """From the judge's prompt, the work that it judged and its rulings, to those that count."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The `rubric` grader."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from importlib.resources import files
 from types import SimpleNamespace
@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field
 
 from skillopt_graders._awaiting import awaited
-from skillopt_graders._evidence import evidence_for, judge_prompt
+from skillopt_graders._evidence import criteria_block, evidence_for, judge_prompt, work_in
 from skillopt_graders._fields import Texts
 from skillopt_graders._grader import (
     UNFINISHED,
@@ -18,11 +18,10 @@ from skillopt_graders._grader import (
     GraderError,
     Need,
     has_no_answer,
-    is_unfinished,
     shortened,
 )
 from skillopt_graders._reading import object_in, object_schema
-from skillopt_graders._reply import Context, Judge, Reply, TextWith
+from skillopt_graders._reply import Block, Context, Judge, Reply, Ruling, TextWith
 
 T = TypeVar("T")
 
@@ -52,22 +51,16 @@ class Rubric(Grader):
         criteria = list(dict.fromkeys(self.criteria))
         if has_no_answer(reply):
             return Grade(0, 0.0, "there is no answer", parts=dict.fromkeys(criteria, False))
-        blocks = evidence_for(reply, criteria)
-        shown = {name for name, _ in blocks}
-        further = [name for name, explained in _FURTHER_PROMPTS.items() if shown & explained]
-        system = "".join(map(_prompt, ["judge.md", *further]))
-        prompt = judge_prompt(blocks, reply._context.redact)
-        try:
-            verdicts = judge(system, prompt, _SCHEMA, partial(_read, count=len(criteria)))
-        except ValueError as error:
-            raise GraderError(f"the judge's verdicts cannot be read: {error}") from error
-        parts, missed = {}, []
-        for criterion, (passed, reason) in zip(criteria, verdicts, strict=True):
-            if passed and criterion.startswith(FORBIDS) and is_unfinished(reply):
-                passed, reason = False, UNFINISHED
-            parts[criterion] = passed
-            if not passed:
-                missed.append(f"not met: {shortened(criterion, 400)} ({shortened(reason, 400)})")
+        context = reply._context
+        prompt, rulings = rulings_on(evidence_for(reply, criteria), criteria, judge, context.redact)
+        if context.settle:
+            rulings = context.settle(prompt, work_in(reply), rulings)
+        parts = {criterion: ruling.passed for criterion, ruling in rulings.items()}
+        missed = [
+            f"not met: {shortened(criterion, 400)} ({shortened(reason, 400)})"
+            for criterion, (passed, reason) in rulings.items()
+            if not passed
+        ]
         soft = sum(parts.values()) / len(parts)
         return Grade(int(not missed), soft, "\n".join(missed), parts=parts)
 
@@ -97,6 +90,28 @@ class JudgedRubric(Rubric):
         if context.judge_name != self.judge:
             raise GraderError(f"a suite has one judge for all rubrics: set `judge: {self.judge}`")
         return context.judge
+
+
+def rulings_on(
+    blocks: Sequence[Block],
+    criteria: Sequence[str],
+    judge: Judge,
+    redact: Callable[[str], str] = str,
+) -> tuple[str, dict[str, Ruling]]:
+    """Ask the judge once. Returns its prompt, and its ruling on each criterion."""
+    shown = {name for name, _ in blocks}
+    further = [name for name, explained in _FURTHER_PROMPTS.items() if shown & explained]
+    system = "".join(map(_prompt, ["judge.md", *further]))
+    prompt = judge_prompt([*blocks, criteria_block(criteria)], redact)
+    try:
+        verdicts = judge(system, prompt, _SCHEMA, partial(_read, count=len(criteria)))
+    except ValueError as error:
+        raise GraderError(f"the judge's verdicts cannot be read: {error}") from error
+    rulings = {}
+    for criterion, (passed, reason) in zip(criteria, verdicts, strict=True):
+        unproven = passed and criterion.startswith(FORBIDS) and "stop" in shown
+        rulings[criterion] = Ruling(False, UNFINISHED) if unproven else Ruling(passed, reason)
+    return prompt, rulings
 
 
 def _ask_function(

@@ -6,6 +6,7 @@ from skillopt_graders._all import All
 from skillopt_graders._awaiting import awaited
 from skillopt_graders._command import NEEDS_POSIX, USE_WSL
 from skillopt_graders._environment import command_environment
+from skillopt_graders._evidence import blocks_in
 from skillopt_graders._folding import (
     comparable,
     comparable_pattern,
@@ -33,8 +34,8 @@ from skillopt_graders._reading import (
     object_schema,
     visible_text,
 )
-from skillopt_graders._reply import Briefing, Context, Judge
-from skillopt_graders._rubric import FORBIDS
+from skillopt_graders._reply import Block, Briefing, Context, Judge, Ruling
+from skillopt_graders._rubric import FORBIDS, rulings_on
 from skillopt_graders._sandbox import SandboxError, check_sandbox
 from skillopt_graders._scratch import Scratch, abandoned, check_room, hold, sweep
 from skillopt_graders._text import grade_showing_invisible

@@ -10,7 +10,7 @@ from pytest_skillopt._library.plugins import Plugins
 from pytest_skillopt._library.rootdir import rootdir_for
 from pytest_skillopt._modes.roles import spec_for
 from pytest_skillopt._modes.run import Run
-from pytest_skillopt._rollouts.runner import judge_question
+from pytest_skillopt._rollouts.judgments import judge_question
 from pytest_skillopt._suites.settings_files import Layer
 from pytest_skillopt._suites.suite import load_settings
 from skillopt_graders import GraderError

@@ -13,6 +13,7 @@ class SettingKeywords(TypedDict, total=False):
     target: Model | None
     optimizer: Model | None
     judge: Model | None
+    judge_checks: int
     revision: str
     deterministic: bool | None
     timeout: float

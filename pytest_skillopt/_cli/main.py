@@ -8,7 +8,17 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from pytest_skillopt._cli import adopt, audit, cache, grow, init, show, sleep, suite_commands
+from pytest_skillopt._cli import (
+    adopt,
+    audit,
+    cache,
+    grow,
+    init,
+    review,
+    show,
+    sleep,
+    suite_commands,
+)
 from pytest_skillopt._core.errors import InputError, PausedError, SkilloptError
 from pytest_skillopt._core.flags import OneValueParser
 from pytest_skillopt._core.text import redacted
@@ -81,7 +91,7 @@ def _parser() -> argparse.ArgumentParser:
     # In the order of use.
     for module in (
         *(init, grow, suite_commands.TEST, suite_commands.PROBE, suite_commands.TRAIN, show),
-        *(audit, adopt, suite_commands.GATE),
+        *(review, audit, adopt, suite_commands.GATE),
         suite_commands.COVERAGE,
         suite_commands.SHRINK,
         *(sleep, cache),

@@ -79,7 +79,7 @@ def _print_run(place: Path, prune_before: float | None) -> int:
     if prune_before is not None:
         fix = "name a suite's output folder, or none"
         raise InputError(Problem("--prune", f"{place} is a single run", fix))
-    report = read_report(path := _report_in(place, training=False))
+    report = read_report(path := report_in(place, training=False))
     report.paths = {}  # Later runs may have replaced those.
     print(report)
     if (page := path.with_suffix(".html")).exists():
@@ -92,11 +92,13 @@ def _write_calls(arguments: argparse.Namespace) -> int:
     from pytest_skillopt._reports import exchanges
     from pytest_skillopt._reports.folder import read_report
 
-    path = _report_in(arguments.place, training=arguments.step is not None)
+    path = report_in(arguments.place, training=arguments.step is not None)
     report = read_report(path)
+    verdicts = []
     if arguments.step is None:
         rollout = exchanges.find_rollout(report, arguments.case, arguments.version, arguments.trial)
         keys, title = rollout.calls, exchanges.describe(report, rollout)
+        verdicts = list(exchanges.verdict_lines(rollout))
     elif arguments.version is None and arguments.trial is None:
         keys, title = exchanges.keys_of_step(report, arguments.step), f"step {arguments.step}"
     else:
@@ -111,10 +113,12 @@ def _write_calls(arguments: argparse.Namespace) -> int:
     print(redacted(f"{title}: wrote {count(len(files), 'file')} in {folder}"))
     for name in list(files)[:_FILES_LISTED]:
         print(f"  {name}")
+    for line in verdicts:
+        print(line)
     return 0
 
 
-def _report_in(place: Path, training: bool) -> Path:
+def report_in(place: Path, training: bool) -> Path:
     from pytest_skillopt._reports.folder import REPORT, TRAINING_REPORT, read_report
 
     if not place.is_dir():
@@ -125,13 +129,17 @@ def _report_in(place: Path, training: bool) -> Path:
     return last
 
 
+def store_root_of(path: Path, report: "Report") -> Path | None:
+    from pytest_skillopt._rollouts.store import Store
+
+    root = (path.parent / report.root).resolve()
+    return root if Store(root).path.exists() else root_with_store(Path())
+
+
 def _stored(path: Path, report: "Report", keys: list[str], title: str) -> "list[StoredCall]":
     from pytest_skillopt._rollouts.store import Store
 
-    root: Path | None = (path.parent / report.root).resolve()
-    if root and not Store(root).path.exists():
-        root = root_with_store(Path())
-    if root is None:
+    if (root := store_root_of(path, report)) is None:
         cause = "its calls were in a store under .skillopt, which is not there"
         raise InputError(Problem(title, cause, "run this in the project that made the report"))
     with closing(Store(root)) as store:

@@ -20,6 +20,7 @@ from pytest_skillopt._gate.merge_base import MergeBase
 from pytest_skillopt._gate.moves import moves_since
 from pytest_skillopt._gate.rules import flags_at_base, stricter
 from pytest_skillopt._suites.case import Case
+from pytest_skillopt._suites.marks import Marks
 from pytest_skillopt._suites.model_spec import APP_SERVICES
 from pytest_skillopt._suites.readers import ReadContext
 from pytest_skillopt._suites.settings import Settings
@@ -29,7 +30,7 @@ from pytest_skillopt._suites.settings_files import (
     file_layer,
     resolve_settings,
 )
-from pytest_skillopt._suites.skill import SKILL_NAMES, Subject, skill_file_in
+from pytest_skillopt._suites.skill import MARKS_NAME, SKILL_NAMES, Subject, skill_file_in
 from pytest_skillopt._suites.suite import (
     Suite,
     load_settings,
@@ -49,6 +50,8 @@ class Baseline:
     suite: Suite | None = None
     """Read from the copy of the base. None for a new skill."""
     changes: SuiteChanges = field(default_factory=SuiteChanges)
+    marks: Marks = field(default_factory=Marks)
+    """The base's. They hold for both sides, so that no change can mark its own replies."""
 
 
 def baseline_of(
@@ -70,6 +73,13 @@ def baseline_of(
         base.copy_all()
     base.copy((was / name).resolve() for name in settings.skill)
 
+    marks = Marks()
+    try:
+        marks = Marks.read(folder)
+    except InputError as error:
+        changes.unreadable = f"{MARKS_NAME}: {error.problems[0].cause}"
+    changes.marks = [mark.case for mark in Marks.read(suite.folder).changed_since(marks)]
+
     subject = None
     try:
         if paths := _prompt_paths(suite, base, root, folder, settings):
@@ -78,7 +88,7 @@ def baseline_of(
         changes.unreadable = error.problems[0].cause if is_suite(folder) else None
     if subject is None:
         changes.new = [case.id for case in suite.cases]
-        return Baseline(was, rules, None, changes)
+        return Baseline(was, rules, None, changes, marks)
 
     changes.settings = differences
     if was.resolve() != suite.folder.resolve():
@@ -89,7 +99,7 @@ def baseline_of(
     old = _suite(root, folder, paths, subject, cases, settings)
     if any("shell" in case.needs for case in cases):
         base.copy_all()
-    return Baseline(was, rules, old, changes)
+    return Baseline(was, rules, old, changes, marks)
 
 
 def deleted_suite(folder: Path, base: MergeBase, flags: Sequence[Layer]) -> Suite:
@@ -190,7 +200,7 @@ def _case_files(suite: Suite, folder: Path) -> list[Path]:
 
 def _copy_suite(suite: Suite, was: Path, base: MergeBase) -> Path:
     """Git has no earlier version of a file that it ignores, so both sides get today's."""
-    used = {suite.root / SETTINGS_NAME, suite.folder / SETTINGS_NAME}
+    used = {suite.root / SETTINGS_NAME, suite.folder / SETTINGS_NAME, suite.folder / MARKS_NAME}
     used |= {suite.folder / name for name in (*suite.subject.files, *suite.subject.references)}
     for case in suite.all_cases:
         used |= {case.source, *case.input_paths, *grader_files(case, suite)}

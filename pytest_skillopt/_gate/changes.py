@@ -38,6 +38,8 @@ class SuiteChanges(BaseModel):
     removed: list[str] = []
     """Deleted, skipped or excluded by the change."""
     settings: list[str] = []
+    marks: list[str] = []
+    """The case of each mark on a verdict that was added, removed or reversed."""
     unreadable: str | None = None
     """Why the base's skill, cases or settings could not be compared."""
 

@@ -37,6 +37,28 @@ class Gain(BaseModel):
         return "{} points (95% interval {} to {})".format(*points)
 
 
+class Agreement(BaseModel):
+    """How often a judge gave the verdict that the user did."""
+
+    agreed: int
+    marks: int
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, agreed: Sequence[bool]) -> "Agreement":
+        """With Wilson's interval."""
+        hits, size, z = sum(agreed), len(agreed), NormalDist().inv_cdf(1 - ALPHA / 2)
+        centre = (hits + z * z / 2) / (size + z * z)
+        margin = z * math.sqrt(hits * (size - hits) / size + z * z / 4) / (size + z * z)
+        low, high = max(0, centre - margin), min(1, centre + margin)
+        return cls(agreed=hits, marks=size, low=low, high=high)
+
+    def __str__(self) -> str:
+        share, interval = self.agreed / self.marks, f"{self.low:.0%} to {self.high:.0%}"
+        return f"{self.agreed:,} of {self.marks:,}, {share:.0%} (95% interval {interval})"
+
+
 class Evidence:
     """An e-value for the claim that a series of values, each at least -1, has a mean above zero.
 

@@ -49,6 +49,7 @@ def calls_by_role(
     minibatch: int = 0,
     on_agent: bool = False,
     longest_reply: int | None = None,
+    further_judge_calls: int = 0,
 ) -> dict[str, Calls]:
     """The usual calls for such work. Given the target's `longest_reply`, the most of them."""
     tasks = list(map(_input_tokens, cases)) or [0]
@@ -56,9 +57,10 @@ def calls_by_role(
     turns = [usual_calls(case, subject) for case in cases] or [1]
     if longest_reply is None:
         task, reply = math.ceil(fmean(tasks)), _REPLY
-        of_judge = math.ceil(rollouts * sum(judged) / len(judged))
+        of_judge = math.ceil(rollouts * sum(judged) / len(judged)) + further_judge_calls
     else:  # A judge whose answer cannot be read is asked once more.
-        task, reply, of_judge = max(tasks), longest_reply, 2 * rollouts * max(judged)
+        task, reply = max(tasks), longest_reply
+        of_judge = 2 * (rollouts * max(judged) + further_judge_calls)
     of_target = math.ceil(rollouts * (fmean(turns) if longest_reply is None else max(turns)))
     earlier = (max(turns) - 1) * reply // 2
     evidence = minibatch * (task + reply)
@@ -99,6 +101,7 @@ def estimate(modes: Iterable[Mode]) -> Estimate:
             skill_tokens=estimate_tokens(job.suite.subject.chat_prompt),
             minibatch=mode.settings.minibatch_size or mode.settings.batch_size,
             longest_reply=job.runner.reply_tokens,
+            further_judge_calls=plan.further_judge_calls,
         )
         for role, calls in most.items():
             if not calls.count:
@@ -123,6 +126,7 @@ def usual_paid_calls(mode: Mode) -> int:
         rollouts=plan.usual_rollouts - (_stored(mode) if mode.name == "test" else 0),
         optimizer_calls=plan.most_optimizer_calls // 2,
         subject=mode.suite.subject,
+        further_judge_calls=plan.further_judge_calls,
     )
     weights = {"target": _AGENT_WEIGHT if models["target"].backend.agentic else 1}
     paid = (role for role, model in models.items() if model.backend.paid)

@@ -17,6 +17,7 @@ from pytest_skillopt._modes.gate_comparer import Comparer
 from pytest_skillopt._modes.gate_notes import error_notes, suite_notes, whole_run_notes
 from pytest_skillopt._modes.gate_sides import Sides
 from pytest_skillopt._modes.job import Job
+from pytest_skillopt._modes.judge_check import JudgeCheck
 from pytest_skillopt._modes.mode import Mode, Plan
 from pytest_skillopt._reports.report import Gating, Verdict
 from pytest_skillopt._suites.case import Case
@@ -81,12 +82,13 @@ class Gate(Mode):
             line += "" if exact else ", then more draws if they differ"
             most, usual = planned_draws(number, trials, exact)
             most += 2 * for_score + planned_usage_draws(number, self.settings)
-            return Plan([line], most, usual)
+            return self._judge_check().added_to(Plan([line], most, usual))
         if not cases:
             return Plan()
         line = f"{count(len(cases), self._kind_of_case())} to run"
         first = len(cases) * trials
-        return Plan([line if sides.base else f"the skill is new: {line}"], first + for_score, first)
+        line = line if sides.base else f"the skill is new: {line}"
+        return self._judge_check().added_to(Plan([line], first + for_score, first))
 
     def work(self) -> None:
         job, sides, report, cases = self.job, self.sides, self.report, self.cases()
@@ -99,6 +101,7 @@ class Gate(Mode):
             else:
                 verdict, sentence = self._judge_head_alone(cases)
             failures = [] if verdict == "worse" else self._missed_min_score()
+            self._judge_check().run(report)
         except SkilloptError:
             report.notes += error_notes(job, sides, self.labels)
             raise
@@ -111,8 +114,16 @@ class Gate(Mode):
             verdict, sentences = "failed", failures
         if self._comparer and (why := self._comparer.unavailable):
             sentences.append(summary.without_base(why, bool(self._comparer.stored)))
-        report.summary = " ".join([*sentences, *summary.retirements(sides.retired)])
+        sentences += [*summary.retirements(sides.retired), *summary.new_marks(sides.changes.marks)]
+        report.summary = " ".join(sentences)
         report.verdict = verdict
+
+    def _judge_check(self) -> JudgeCheck:
+        """On the cases that the change reaches, its own first."""
+        sides = self.sides
+        touched = {*sides.changes.new, *sides.changes.altered}
+        cases = [case for case in self.cases() if sides.differ or case.id in touched]
+        return JudgeCheck(self.job, sides.head, cases, first=touched)
 
     def _refuse_lost_cases(self) -> None:
         """Removing the cases that a weaker kind of target cannot run does not hide the loss."""
@@ -124,7 +135,8 @@ class Gate(Mode):
     def _judge_head_alone(self, cases: Sequence[Case]) -> tuple[Verdict, str]:
         sides, changes, scores = self.sides, self.sides.changes, self.report.scores
         if not cases:
-            if sides.differ or sides.unsent or changes.removed or changes.new or changes.altered:
+            edited = changes.removed or changes.new or changes.altered or changes.marks
+            if sides.differ or sides.unsent or edited:
                 return "no_regression_found", summary.nothing_ran(self._gating, sides.differ)
             return "unchanged", "The skill and its cases are as they were, so nothing was run."
         rollouts = self.score(sides.head, cases)

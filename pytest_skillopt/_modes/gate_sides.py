@@ -36,6 +36,7 @@ class Sides:
         self._job, self._merge_base = job, base
         baseline = baseline_of(suite, base, types, flags)
         self.was, self.rules, self.changes = baseline.was, baseline.rules, baseline.changes
+        job.runner.judgments.marks = baseline.marks
         self._old = old = baseline.suite
         self.head = suite.subject
         if self.rules.watch != suite.settings.watch:

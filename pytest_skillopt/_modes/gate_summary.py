@@ -53,6 +53,14 @@ def without_base(why: str, has_stored: bool) -> str:
     return f"The base's target cannot run ({cause}), so the head was held to {held_to}."
 
 
+def new_marks(cases: Sequence[str]) -> Sequence[str]:
+    sentence = (
+        f"The change edits {count(len(cases), 'mark')} on the judge's verdicts "
+        f"({listing(dict.fromkeys(cases))}). They count only once merged, so read them now."
+    )
+    return [sentence] * bool(cases)
+
+
 def retirements(retired: Mapping[str, str]) -> Sequence[str]:
     cases: dict[str, list[str]] = {}
     for name, reason in retired.items():

@@ -15,10 +15,11 @@ from pytest_skillopt._core.errors import (
 from pytest_skillopt._core.places import relative_path
 from pytest_skillopt._core.text import count, listing, one_line, redacted
 from pytest_skillopt._evaluator import Rollout, by_case, draws_of
+from pytest_skillopt._gate.statistics import Agreement
 from pytest_skillopt._modes.job import Job
 from pytest_skillopt._reports import records
 from pytest_skillopt._reports.folder import write_or_fail, write_report
-from pytest_skillopt._reports.report import ModeName, Report, Version
+from pytest_skillopt._reports.report import Judging, ModeName, Report, RoleUsage, Version
 from pytest_skillopt._rollouts.served import ModelChangedError
 from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.settings import Metric
@@ -43,6 +44,8 @@ class Plan:
     most_rollouts: int = 0
     usual_rollouts: int = 0
     most_optimizer_calls: int = 0
+    further_judge_calls: int = 0
+    """Besides those that grade the rollouts."""
 
 
 class Mode(ABC):
@@ -127,7 +130,9 @@ class Mode(ABC):
                 trials[:] = [replace(trial, outcome=trial.error or change) for trial in trials]
         report.cases = [records.case_result(trials) for trials in job.results.values()]
         report.task_types = records.scores_by_task_type(report.cases)
-        report.rollouts = [records.rollout_record(rollout) for rollout in rollouts]
+        judgments = job.runner.judgments
+        report.rollouts = [records.rollout_record(r, judgments.of(r.draw)) for r in rollouts]
+        note_marks(report, job)
         report.tasks = {
             r.case.id: redacted(r.transcript.task, _TASK_TEXT) for r in reversed(rollouts)
         }
@@ -140,6 +145,17 @@ class Mode(ABC):
             report.usage[role].served = sorted(model.used_models)
         report.notes += [*stop_notes(rollouts), *overshoot_notes(job)]
         report.notes += map(redacted, job.run.notes(list(job.models.values())))
+
+
+def note_marks(report: Report, job: Job) -> None:
+    verdicts = [verdict for rollout in report.rollouts for verdict in rollout.verdicts]
+    if not (verdicts and (marks := job.runner.judgments.marks).by_verdict):
+        return
+    judging = report.judge = report.judge or Judging()
+    judging.overruled = sum(each["passed"] != each["judged"] for each in verdicts)
+    judge = redacted(job.usage().get("judge", RoleUsage()).model)
+    if own := [mark for mark in marks.picked("random") if mark.judge == judge]:
+        judging.agreement = Agreement.of([mark.passed == mark.judged for mark in own])
 
 
 def stop_notes(rollouts: Sequence[Rollout]) -> list[str]:

@@ -57,7 +57,7 @@ class RolloutCalls:
             call=partial(target.call),
             stored=partial(target.stored),
             reply=partial(runner.reply, draw),
-            ask_judge=partial(runner.ask_judge, draw.trial, case=draw.case),
+            ask_judge=partial(runner.ask_judge, draw),
             submit=partial(runner.shared.pool.submit),
             halted=partial(getattr, runner.shared.halt, "reason"),
         )

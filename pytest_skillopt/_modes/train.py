@@ -13,6 +13,7 @@ from pytest_skillopt._gate.statistics import FEWEST_TO_SHOW_A_GAIN, Gain
 from pytest_skillopt._modes import few_cases
 from pytest_skillopt._modes.holdout import Holdout
 from pytest_skillopt._modes.job import Job
+from pytest_skillopt._modes.judge_check import JudgeCheck
 from pytest_skillopt._modes.mode import Mode, Plan, metric_notes
 from pytest_skillopt._modes.split_advice import split_line, split_warnings, why_untrainable
 from pytest_skillopt._modes.training_files import TrainingFiles
@@ -67,6 +68,7 @@ class Train(Mode):
             objection_to=self._theft,
         )
         self.history: History = self._trainer.history
+        self._judge_check = JudgeCheck(job, self.seed, [*self.splits.train, *self.splits.selection])
         self._test_scores: dict[str, float] = {}
         self._recorded = False
         self._not_held_out: set[str] = set()
@@ -105,7 +107,7 @@ class Train(Mode):
             steps = sum(map(len, epochs))
             rollouts += self._theft.most_rollouts * steps * (settings.candidates + 1)
             usual += min(len(self._theft.requests), MOST_REQUESTS) * steps
-        return Plan(
+        plan = Plan(
             [split_line(self.splits), schedule, *self._files.plan_lines(), *warnings],
             most_rollouts=rollouts,
             usual_rollouts=usual,
@@ -113,13 +115,14 @@ class Train(Mode):
                 self.splits, settings, len(self.seed.prompts)
             ),
         )
+        return self._judge_check.added_to(plan)
 
     def work(self) -> None:
         self._refuse_what_cannot_work()
         self._recorded = self._holdout.record()
         self.job.progress = "scoring the seed"
         try:
-            self._trainer.train()
+            self._trainer.train(partial(self._judge_check.run, self.report))
         except BudgetError:
             if self.history.seed_selection is not None:
                 self._open_test_split()

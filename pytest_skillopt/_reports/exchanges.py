@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import PurePosixPath
 
@@ -10,7 +10,9 @@ from pytest_skillopt._core.errors import InputError, Problem, did_you_mean
 from pytest_skillopt._core.files import File
 from pytest_skillopt._core.redaction import redact, redact_all
 from pytest_skillopt._core.text import listing, printable, redacted
+from pytest_skillopt._reports.phrases import verdict_reason
 from pytest_skillopt._reports.report import Report, RolloutRecord
+from pytest_skillopt._reports.terminal import inert_line, labelled
 from pytest_skillopt._rollouts.store import StoredCall
 
 _NAME_BYTES = 200
@@ -54,6 +56,12 @@ def describe(report: Report, rollout: RolloutRecord) -> str:
     label = next((v.label for v in report.versions if v.id == rollout.version), rollout.version)
     outcome = {None: "error", 0: "failed", 1: "passed"}[rollout.hard]
     return f"case {rollout.case} ({label}, trial {rollout.trial}, {outcome})"
+
+
+def verdict_lines(rollout: RolloutRecord) -> Iterator[str]:
+    for verdict in rollout.verdicts:
+        yield inert_line(f"{'met' if verdict['passed'] else 'not met'}: {verdict['criterion']}")
+        yield labelled("reason:", redacted(verdict_reason(verdict)), "    ")
 
 
 def keys_of_step(report: Report, number: int) -> list[str]:

@@ -10,7 +10,7 @@ from pytest_skillopt._gate.comparison import Flip
 from pytest_skillopt._reports import phrases
 from pytest_skillopt._reports.diffs import diff_size, diffs_by_file
 from pytest_skillopt._reports.phrases import dollars, edit_text, step_outcome
-from pytest_skillopt._reports.report import Gating, Probing, Report, RoleUsage, Training
+from pytest_skillopt._reports.report import Gating, Judging, Probing, Report, RoleUsage, Training
 from pytest_skillopt._training.edits import Edit
 
 _FLIPS_QUOTED = 3
@@ -40,6 +40,8 @@ def outline(report: Report) -> Iterator[Line]:
     if report.probe:
         yield from _probe(report, report.probe)
     yield from _lists(phrases.takers(report))
+    if report.judge:
+        yield from _judge(report, report.judge)
     if flaky := [case for case in report.cases if case.flaky]:
         rates = (f"{c.id} ({round((c.hard or 0) * c.trials)}/{c.trials})" for c in flaky)
         yield Line(f"flaky: {listing(rates, 20)}")
@@ -220,6 +222,17 @@ def _probe(report: Report, probe: Probing) -> Iterator[Line]:
             yield Line("reply:", 1, rollout.reply)
             if not hard:
                 yield Line("missed:", 1, rollout.detail)
+
+
+def _judge(report: Report, judging: Judging) -> Iterator[Line]:
+    if sentences := phrases.judge_sentences(report, judging):
+        yield Line(" ".join(sentences))
+    for kind, criteria in phrases.judge_findings(judging).items():
+        for criterion, found in list(criteria.items())[:_DROPPED_SHOWN]:
+            cases = listing(dict.fromkeys(each.case for each in found), 4)
+            yield Line(f"{kind}: {one_line(criterion, 160)} ({cases})", 1)
+        if (more := len(criteria) - _DROPPED_SHOWN) > 0:
+            yield Line(f"{kind}: {more:,} more, in report.html", 1)
 
 
 def _lists(lists: Mapping[str, Sequence[str]]) -> Iterator[Line]:

@@ -1,12 +1,21 @@
 """The wordings that every view shares."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
+from typing import Any
 
 from pytest_skillopt._core.places import shell_word
 from pytest_skillopt._core.text import count, listing, one_line
 from pytest_skillopt._gate.min_score import ScoreCheck
-from pytest_skillopt._reports.report import Advice, Gating, Probing, Report, Training
+from pytest_skillopt._reports.report import (
+    Advice,
+    Gating,
+    Judging,
+    NamedCriterion,
+    Probing,
+    Report,
+    Training,
+)
 from pytest_skillopt._training.edits import Edit
 from pytest_skillopt._training.history import Step
 
@@ -140,6 +149,42 @@ def advice(advice: Advice) -> str:
         f"{advice.action.replace('_', ' ')} ({advice.reason}). Its name and description take about "
         f"{count(advice.description_tokens, 'token')}, and its body {advice.body_tokens:,}."
     )
+
+
+def judge_findings(judging: Judging) -> dict[str, dict[str, list[NamedCriterion]]]:
+    """By kind, and then by criterion, since cases often share one."""
+    kinds = {
+        "passes an empty reply": judging.pass_empty,
+        "the judge disagrees with itself": judging.inconsistent,
+        "passes with no skill": judging.pass_without_skill,
+    }
+    grouped: dict[str, dict[str, list[NamedCriterion]]] = {}
+    for kind, findings in kinds.items():
+        for each in findings:
+            grouped.setdefault(kind, {}).setdefault(each.criterion, []).append(each)
+    return grouped
+
+
+def judge_sentences(report: Report, judging: Judging) -> list[str]:
+    said = []
+    if judging.checked:
+        cases = f"{len(judging.checked):,} of {count(judging.judged_cases, 'rubric case')}"
+        found = "" if judge_findings(judging) else ", and nothing was found"
+        said.append(f"The judge was checked on {cases}{found}.")
+    if judging.agreement:
+        said.append(f"Of your marks that were picked at random, it agrees on {judging.agreement}.")
+    elif judging.checked:
+        command = show_command(report).replace("show", "review", 1)
+        said.append(f"To see how often you agree with it, run `{command}`.")
+    if judging.overruled:
+        said.append(f"Your marks reversed {count(judging.overruled, 'verdict')} in this run.")
+    return said
+
+
+def verdict_reason(verdict: Mapping[str, Any]) -> str:
+    if verdict["passed"] != verdict["judged"]:
+        return f"Your mark overrules the judge, who said: {verdict['reason']}"
+    return str(verdict["reason"]) + " (Your mark agrees.)" * bool(verdict["marked"])
 
 
 def probe_lists(probe: Probing) -> dict[str, list[str]]:

@@ -8,7 +8,9 @@ from pytest_skillopt._core.messages import arguments_json
 from pytest_skillopt._core.text import redacted
 from pytest_skillopt._evaluator import Rollout, pass_rate
 from pytest_skillopt._reports.report import CaseResult, RolloutRecord
+from pytest_skillopt._rollouts.judgments import Judgment
 
+REASON = 800
 _TEXT = 4000
 _TOOL_CALLS = 50
 
@@ -35,7 +37,7 @@ def case_result(trials: Sequence[Rollout]) -> CaseResult:
     return result
 
 
-def rollout_record(rollout: Rollout) -> RolloutRecord:
+def rollout_record(rollout: Rollout, judgments: Sequence[Judgment] = ()) -> RolloutRecord:
     transcript = rollout.transcript
     grade = None if rollout.error else rollout.grade
     return RolloutRecord(
@@ -60,6 +62,7 @@ def rollout_record(rollout: Rollout) -> RolloutRecord:
         ],
         failed_turns=list(transcript.failed_turns),
         skills=None if transcript.skills is None else list(transcript.skills),
+        verdicts=[vars(each) | {"reason": redacted(each.reason, REASON)} for each in judgments],
     )
 
 

@@ -17,7 +17,7 @@ from pytest_skillopt._gate.findings import Findings
 from pytest_skillopt._gate.min_score import ScoreCheck
 from pytest_skillopt._gate.own_cases import OwnCase
 from pytest_skillopt._gate.sensitivity import Sensitivity
-from pytest_skillopt._gate.statistics import Gain
+from pytest_skillopt._gate.statistics import Agreement, Gain
 from pytest_skillopt._gate.usage import UsageChange
 from pytest_skillopt._training.edits import Edit
 from pytest_skillopt._training.history import Decision, Step, TrainedPrompt
@@ -80,6 +80,8 @@ class RolloutRecord(BaseModel):
     failed_turns: list[int] = []
     skills: list[str] | None = None
     """In a trigger case, the skills that the agent loaded."""
+    verdicts: list[dict[str, Any]] = []
+    """The judge's, on each criterion. Each has the fields of a `Judgment`."""
 
     def said_in(self, turn: int, *roles: str) -> str:
         said = (each for each in self.conversation if each["turn"] == turn)
@@ -215,6 +217,35 @@ class RuleCoverage(BaseModel):
     """Those that guard it or, in a model's opinion, exercise it."""
 
 
+class NamedCriterion(BaseModel):
+    """A criterion that a check of the judge names."""
+
+    case: str
+    criterion: str
+    reason: str
+    """The judge's. Where it disagreed with itself, that of its second thought."""
+    reply: str = ""
+    """As in a rollout's `verdicts`."""
+
+
+class Judging(BaseModel):
+    """What is known of the judge's worth."""
+
+    checked: list[str] = []
+    """The cases that the checks used."""
+    judged_cases: int = 0
+    """How many they could have used."""
+    pass_empty: list[NamedCriterion] = []
+    prohibitions: list[NamedCriterion] = []
+    """These pass an empty reply too, as they should."""
+    pass_without_skill: list[NamedCriterion] = []
+    inconsistent: list[NamedCriterion] = []
+    overruled: int = 0
+    """How many of this run's verdicts the user's marks reversed."""
+    agreement: Agreement | None = None
+    """With the marks on this judge's verdicts that were picked at random."""
+
+
 class Report(BaseModel):
     """What one run found on one suite. The fields are the keys of `report.json`."""
 
@@ -249,6 +280,7 @@ class Report(BaseModel):
     gate: Gating | None = None
     probe: Probing | None = None
     coverage: list[RuleCoverage] | None = None
+    judge: Judging | None = None
     paths: dict[str, str] = {}
     versions: list[Version] = []
     tasks: dict[str, str] = {}

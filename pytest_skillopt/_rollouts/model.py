@@ -2,17 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from concurrent.futures import wait
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from pytest_skillopt._core.calls import Request, Response
-from pytest_skillopt._core.errors import (
-    SkilloptError,
-    UnusableReplyError,
-    first_of,
-)
+from pytest_skillopt._core.errors import UnusableReplyError
 from pytest_skillopt._core.prompts import render_prompt
 from pytest_skillopt._core.text import one_line, redacted
 from pytest_skillopt._evaluator import MAX_ANSWER_TOKENS, Answer, Question
@@ -92,19 +87,19 @@ class Model(Caller):
 
     def ask_for(self, question: Question[T]) -> T:
         """Like `ask`, for a question that must be answered."""
+        return self.ask_with_key(question)[0]
+
+    def ask_with_key(self, question: Question[T]) -> tuple[T, str]:
+        """With the key of the call that answered it."""
         answer = self.ask(question)
         if answer.value is None:
             raise UnusableReplyError(
                 f"the {question.purpose} reply could not be read, twice: {answer.complaint}"
             )
-        return answer.value
+        return answer.value, answer.keys[-1]
 
     def ask_all(self, questions: Sequence[Question[T]]) -> list[Answer[T]]:
-        futures = [self._shared.pool.submit(partial(self.ask, each)) for each in questions]
-        wait(futures)
-        if errors := [e for f in futures if isinstance(e := f.exception(), SkilloptError)]:
-            raise first_of(errors)
-        return [future.result() for future in futures]
+        return self._shared.pool.run_all(partial(self.ask, each) for each in questions)
 
     def refuse_cost_cap_without_price(self) -> None:
         if math.isfinite(self._shared.budget.caps.cost):

@@ -2,13 +2,13 @@
 
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future, InvalidStateError
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from pytest_skillopt._core.errors import SkilloptError
+from pytest_skillopt._core.errors import SkilloptError, first_of
 
 T = TypeVar("T")
 
@@ -56,6 +56,13 @@ class Pool:
                 self.threads.append(threading.Thread(target=self._work, daemon=True))
                 self.threads[-1].start()
         return future
+
+    def run_all(self, tasks: Iterable[Callable[[], T]]) -> list[T]:
+        """It waits for all, and then raises the error that stands for those that failed."""
+        wait(futures := list(map(self.submit, tasks)))
+        if errors := [e for f in futures if isinstance(e := f.exception(), SkilloptError)]:
+            raise first_of(errors)
+        return [future.result() for future in futures]
 
     def close(self, patience: float | None = None) -> None:
         """After a halt, wait up to `patience` seconds for calls in flight, then fail the rest."""

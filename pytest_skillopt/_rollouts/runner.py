@@ -16,21 +16,22 @@ from pytest_skillopt._core.files import File, Files, read_files, write_files
 from pytest_skillopt._core.images import read_image
 from pytest_skillopt._core.messages import IMAGE_TOKENS, Image
 from pytest_skillopt._core.places import OUT_FOLDER, STORE_FOLDER, absolute
-from pytest_skillopt._core.prompts import render_prompt
-from pytest_skillopt._core.redaction import PLACEHOLDER, Placeholders, redact_alike
+from pytest_skillopt._core.redaction import Placeholders
 from pytest_skillopt._core.text import estimate_tokens
-from pytest_skillopt._evaluator import Question, Rollout, RolloutSpec, Transcript
+from pytest_skillopt._evaluator import Rollout, RolloutSpec, Transcript
 from pytest_skillopt._rollouts.briefing import briefing_for
 from pytest_skillopt._rollouts.budget import NO_CAPS, Account, Spend
 from pytest_skillopt._rollouts.conversation import Conversation
 from pytest_skillopt._rollouts.dialogue import Dialogue
+from pytest_skillopt._rollouts.judgments import Judgments, judge_question
 from pytest_skillopt._rollouts.model import Model
 from pytest_skillopt._rollouts.served import DAY, ModelChangedError
 from pytest_skillopt._rollouts.shared import RunResources
 from pytest_skillopt._rollouts.simulated_user import next_message
 from pytest_skillopt._rollouts.tools import skill_file_tool, with_tools
 from pytest_skillopt._suites.case import Case, Turn
-from pytest_skillopt._suites.skill import NO_SKILL, Subject
+from pytest_skillopt._suites.marks import Marks
+from pytest_skillopt._suites.skill import MARKS_NAME, NO_SKILL, Subject
 from pytest_skillopt._suites.suite import Suite
 from skillopt_graders import Grade, Grader, GraderError, Reply
 from skillopt_graders.internal import Briefing, Context, Judge, Scratch
@@ -64,6 +65,7 @@ class Runner:
         self.shared = shared
         self.private_paths: tuple[Path, ...] = ()
         """The store and the report folders, which no grader's command or agent may read."""
+        self.judgments = Judgments(Marks.read(suite.folder))
         self._judge = judge
         self._account = account
         self.python_tests = python_tests
@@ -103,10 +105,11 @@ class Runner:
 
     def start(self, draw: RolloutSpec) -> Future[Rollout]:
         """Each draw is made once, unless the budget refused it: that may have changed since."""
-        name = _name(draw)
+        name = draw.name
         with self._lock:
             future = self._started.get(name)
             if future is None or (future.done() and isinstance(future.result().error, BudgetError)):
+                self.judgments.forget(draw)
                 if draw.case.python:
                     assert self.python_tests is not None
                     future = self.python_tests(self, draw)
@@ -126,7 +129,7 @@ class Runner:
 
     def expect(self, draws: Iterable[RolloutSpec]) -> None:
         """These will be made. If one is not stored, its call tells which model is served."""
-        new = [each for each in draws if each.case.all_graders and _name(each) not in self._started]
+        new = [each for each in draws if each.case.all_graders and each.name not in self._started]
         for target in {self.target_of(each.subject) for each in new}:
             own = [each for each in new if self.target_of(each.subject) is target]
             target.expect(self.first_request(each, read_files(each.case.files)) for each in own)
@@ -141,12 +144,21 @@ class Runner:
         for model in list(self._models):
             model.used_models.clear()
 
+    def run_aside(self, draws: Sequence[RolloutSpec]) -> None:
+        """Like `run`, for draws that are no part of the result. Only their judgments are kept."""
+        try:
+            self.run(draws)
+        finally:
+            with self._lock:
+                for draw in draws:
+                    self._started.pop(draw.name, None)
+
     def redraw_old(self, draws: Iterable[RolloutSpec], since: float) -> bool:
         """Have these draws made again, if they may rest on replies stored before `since`."""
         if any(model.tally.calls for model in list(self._models)):
             since = max(since, self.shared.started - DAY)
         used_old = [model.retire_before(since) for model in list(self._models)]
-        names = set(map(_name, draws)) - self._redrawn if any(used_old) else set()
+        names = {draw.name for draw in draws} - self._redrawn if any(used_old) else set()
         self._redrawn |= names
         with self._lock:
             for name in names:
@@ -156,7 +168,7 @@ class Runner:
     def finished(self, draws: Iterable[RolloutSpec] | None = None) -> list[Rollout]:
         """The rollouts of these draws that are done, or all in the order they were asked for."""
         with self._lock:
-            names = list(self._started) if draws is None else map(_name, draws)
+            names = list(self._started) if draws is None else (draw.name for draw in draws)
             futures = [self._started[name] for name in names if name in self._started]
         return [future.result() for future in futures if future.done() and not future.exception()]
 
@@ -247,6 +259,7 @@ class Runner:
             case_dir=draw.case.source.parent,
             judge=hiding,
             redact=hiding.hide,
+            settle=partial(self.judgments.settle, draw),
             judge_name=suite.settings.judge.model if suite.settings.judge else "",
             briefing=partial(self._briefing, draw),
             has_tools=target.agentic or target.returns_tool_calls,
@@ -269,17 +282,17 @@ class Runner:
 
     def ask_judge(
         self,
-        trial: int,
+        draw: RolloutSpec,
         images: tuple[Image, ...],
         system: str,
         prompt: str,
         schema: dict[str, Any],
         read: Callable[[str], T],
-        *,
-        case: Case | None = None,
     ) -> T:
-        question = judge_question(system, prompt, schema, read, trial)
-        return self._judge_of(case).ask_for(replace(question, images=images))
+        question = replace(judge_question(system, prompt, schema, read, draw.trial), images=images)
+        value, key = self._judge_of(draw.case).ask_with_key(question)
+        self.judgments.note_call(draw, prompt, key)
+        return value
 
     def _judge_of(self, case: Case | None) -> Model:
         suite, get_judge = self._origin_of(case)
@@ -320,6 +333,7 @@ class Runner:
         root = self.suite.root
         paths = {root / STORE_FOLDER, root / OUT_FOLDER, *self.private_paths}
         paths |= {case.source for case in self._cases}
+        paths |= set(filter(Path.exists, [self.suite.folder / MARKS_NAME]))
         paths |= self.suite.settings_files if self.suite.settings.mcp else set()  # For their keys.
         # `--out /tmp` must not shut the agent out of its own workspace.
         workspaces = Path(tempfile.gettempdir())
@@ -387,7 +401,7 @@ class Runner:
         response: Response,
     ) -> Grade:
         with self._workspace(draw, files) as workspace:
-            judge = partial(self.ask_judge, draw.trial, tuple(images), case=draw.case)
+            judge = partial(self.ask_judge, draw, tuple(images))
             grade = grader(self.reply(draw, task, response, workspace, judge))
         if not (isinstance(grade, Grade) and grade.hard in (0, 1) and 0 <= grade.soft <= 1):
             raise GraderError(f"{grader.type} gave {grade!r}, not a Grade between 0 and 1")
@@ -427,17 +441,6 @@ class _HidingJudge:
         )
 
 
-def judge_question(
-    system: str, prompt: str, schema: dict[str, Any], read: Callable[[str], T], trial: int = 0
-) -> Question[T]:
-    system, prompt = redact_alike(system, prompt)
-    if PLACEHOLDER.search(prompt):
-        prompt = render_prompt(__package__, "secrets_hidden", prompt=prompt)
-    return Question(
-        purpose="judge", system=system, prompt=prompt, schema=schema, read=read, trial=trial
-    )
-
-
 def needs_judge(case: Case) -> bool:
     return "judge" in case.needs
 
@@ -452,7 +455,3 @@ def usual_calls(case: Case, subject: Subject) -> int:
     """Of the target. A turn with tools is taken to be one round of calls, and then the reply."""
     has_tools = case.tools or subject.tools or subject.files_on_demand
     return case.most_turns * (2 if has_tools else 1)
-
-
-def _name(draw: RolloutSpec) -> tuple[str, str, int]:
-    return draw.subject.digest, draw.case.id, draw.trial

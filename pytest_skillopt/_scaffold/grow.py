@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from concurrent.futures import wait
 from functools import partial
 from hashlib import sha256
 
@@ -10,9 +9,7 @@ from pytest_skillopt._core.errors import (
     CaseError,
     InputError,
     Problem,
-    SkilloptError,
     UnusableReplyError,
-    first_of,
 )
 from pytest_skillopt._core.files import read_file, write_atomically, write_files
 from pytest_skillopt._core.places import command_line, near, relative_path
@@ -101,11 +98,7 @@ def _grade_all(job: Job, trials: Sequence[Trial]) -> list[Grade]:
         except GraderError as error:
             raise CaseError(f"the variant {case.id} could not be graded: {error}") from None
 
-    futures = [job.run.shared.pool.submit(partial(grade, trial)) for trial in trials]
-    wait(futures)
-    if errors := [e for f in futures if isinstance(e := f.exception(), SkilloptError)]:
-        raise first_of(errors)
-    return [future.result() for future in futures]
+    return job.run.shared.pool.run_all(partial(grade, trial) for trial in trials)
 
 
 def _write(suite: Suite, grown: dict[str, Grown], writer: str, say: Callable[[str], None]) -> None:

@@ -52,6 +52,7 @@ def settings_for(config: Config, *, batch: int = 1, edits: int = 1) -> Settings:
         max_tokens=config.max_tokens_per_night,
         max_cost=config.max_cost_per_night,
         timeout=config.timeout,
+        judge_checks=0,
         epochs=1,
         batch_size=batch,
         candidates=1,

@@ -53,12 +53,9 @@ class RecordedSplits:
     def read(cls, path: Path) -> Self:
         lines: dict[Entry, int | None] = {}
         for number, raw in enumerate(read_text(path).split("\n") if path.exists() else (), 1):
+            refuse_conflict_marker(path, raw, number)
             if match := _LINE.fullmatch(line := raw.strip()):
                 lines[Entry(match[1], match[2], cast(Split, match[3]))] = number
-            elif line.startswith(_CONFLICT_MARKERS):
-                cause = "the file has git's conflict markers"
-                fix = "delete the marker lines, and keep the lines of both sides"
-                raise InputError(Problem(path, cause, fix, number))
             elif line and not line.startswith("#"):
                 cause = "this line is not two hashes and a split"
                 raise InputError(Problem(path, cause, "restore the file from git", number))
@@ -98,6 +95,13 @@ class RecordedSplits:
         if entry.task != own.task:
             fix = "remove its `split` or, if it is another case than the one used, give it a new id"
         return Problem(case.source, cause, fix, case.line)
+
+
+def refuse_conflict_marker(path: Path, line: str, number: int) -> None:
+    if line.lstrip().startswith(_CONFLICT_MARKERS):
+        cause = "the file has git's conflict markers"
+        fix = "delete the marker lines, and keep the lines of both sides"
+        raise InputError(Problem(path, cause, fix, number))
 
 
 def record_splits(path: Path, entries: Iterable[Entry]) -> bool:

@@ -56,6 +56,8 @@ class Settings(BaseModel):
     """The model that proposes edits. By default an agent's own, or an API's strongest."""
     judge: ModelSpec | None = None
     """The model behind `rubric` graders. By default, the optimizer."""
+    judge_checks: NonNegativeInt = 8
+    """On how many `rubric` cases training and the gate check the judge. 0 turns that off."""
     revision: str = ""
     """Change this to retire stored replies, if a model has changed and its service does not say."""
     deterministic: bool | None = None

@@ -26,11 +26,13 @@ from pytest_skillopt._suites.variables import filled
 
 SKILL_NAMES = ("SKILL.md", "skill.md")
 SPLITS_NAME = "skillopt-splits.txt"
+MARKS_NAME = "skillopt-marks.jsonl"
 
 _NEVER_PART = (
     *(".*", "__pycache__", "*.pyc", "node_modules", "venv", "Thumbs.db", "desktop.ini"),
     *("evals", "tests", "test_*.py", "*_test.py", "conftest.py", "pytest.ini", "skillopt.yaml"),
-    *("skillopt-out", "best_skill", "best_skill.md", "skill.diff", "audit_report.md", SPLITS_NAME),
+    *("skillopt-out", "best_skill", "best_skill.md", "skill.diff", "audit_report.md"),
+    *(SPLITS_NAME, MARKS_NAME),
 )
 _HOMES_OF_SKILLS = {".claude", ".agents", ".codex", ".github"}
 

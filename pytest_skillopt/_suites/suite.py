@@ -28,6 +28,7 @@ from pytest_skillopt._suites.settings_files import (
 )
 from pytest_skillopt._suites.siblings import Sibling, find_siblings
 from pytest_skillopt._suites.skill import (
+    MARKS_NAME,
     SPLITS_NAME,
     Subject,
     part_of_skill,
@@ -67,7 +68,7 @@ class Suite:
     @property
     def own_files(self) -> set[Path]:
         """The prompts, cases and settings. None is a source, even if a program names it."""
-        named = {self.folder / name for name in (*self.settings.skill, SPLITS_NAME)}
+        named = {self.folder / name for name in (*self.settings.skill, SPLITS_NAME, MARKS_NAME)}
         cases = {case.source for case in self.all_cases if case.source.suffix != ".py"}
         return {*self.prompt_paths.values(), *named, *cases, *self.settings_files}
 

@@ -83,8 +83,10 @@ class Trainer:
             optimizer_model, self._editor, settings, self.history, target, held_out
         )
 
-    def train(self) -> None:
+    def train(self, after_seed: Callable[[], None] = lambda: None) -> None:
+        """`after_seed` is called once the seed is scored, before the optimizer is asked."""
         selection = self._score_seed()
+        after_seed()
         if self.history.no_headroom:
             return
         try:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pytest_skillopt._core.text import printable
-from pytest_skillopt._reports.phrases import show_command
+from pytest_skillopt._reports.phrases import show_command, verdict_reason
 from pytest_skillopt._reports.report import Report, RolloutRecord
 
 
@@ -67,6 +67,10 @@ def _rollout(record: RolloutRecord) -> dict[str, Any]:
         reply=printable(record.reply),
         detail=printable(record.detail),
         parts=[(printable(name), passed) for name, passed in record.parts.items()],
+        verdicts=[
+            (printable(each["criterion"]), each["passed"], printable(verdict_reason(each)))
+            for each in record.verdicts
+        ],
         stop=None if record.stop == "complete" else record.stop.replace("_", " "),
         tools=list(map(printable, record.tool_calls)),
         files=list(map(printable, record.files)),

@@ -9,10 +9,11 @@ from pathlib import Path, PurePosixPath
 from pytest_skillopt._case_files import is_case_file_name, suite_folder_of
 from pytest_skillopt._core import limits
 from pytest_skillopt._suites.readers.record import ReadContext, brief
-from pytest_skillopt._suites.skill import SPLITS_NAME, without_backup_ending
+from pytest_skillopt._suites.skill import MARKS_NAME, SPLITS_NAME, without_backup_ending
 from skillopt_graders.internal import SpecError
 
 _NEVER_COPIED = {
+    MARKS_NAME,
     SPLITS_NAME,
     ".git",
     "__pycache__",

@@ -55,7 +55,7 @@ const RESULTS = {
 };
 
 function mentions(row, words) {
-  const replies = (row.rollouts ?? []).flatMap((r) => [r.reply, r.detail, r.conversation]);
+  const replies = (row.rollouts ?? []).flatMap((r) => [r.reply, r.detail, r.conversation, r.verdicts?.map((v) => v[2])]);
   row.text ??= [row.id, row.type, row.finding, row.task, ...replies].join("\n").toLowerCase();
   return words.every((word) => row.text.includes(word));
 }
@@ -89,9 +89,19 @@ function conversationView({ conversation, failed = [] }) {
   return element("div", { class: "conversation" }, conversation.map(message));
 }
 
+function checksOf({ parts = [], verdicts = [] }) {
+  const left = [...verdicts];
+  const explained = parts.map(([name, passed]) => {
+    const at = left.findIndex(([criterion]) => name === criterion || name.endsWith(`: ${criterion}`));
+    return [name, passed, at < 0 ? "" : left.splice(at, 1)[0][2]];
+  });
+  return [...explained, ...left].map(([name, passed, reason]) => [
+    element("span", { class: passed ? "pass" : "fail" }, `${passed ? "✓" : "✕"} ${name}`),
+    reason && element("span", { class: "reason" }, reason),
+  ]);
+}
+
 function rolloutView(row, rollout) {
-  const check = ([name, passed]) =>
-    element("span", { class: passed ? "pass" : "fail" }, `${passed ? "✓" : "✕"} ${name}`);
   const plain = !rollout.conversation;
   const partial = rollout.soft > 0 && rollout.soft < 1;
   return [
@@ -100,7 +110,7 @@ function rolloutView(row, rollout) {
     plain && rollout.stop && element("p", { class: "detail" }, `The reply ended early: ${rollout.stop}.`),
     rollout.detail && element("p", { class: "detail" }, rollout.detail),
     partial && element("p", { class: "quiet" }, `Partial credit: ${rollout.soft.toFixed(2)}`),
-    ...titled("Checks", rollout.parts?.map(check)),
+    ...titled("Checks", checksOf(rollout)),
     ...titled("Tool calls", plain ? rollout.tools?.map((call) => element("code", {}, call)) : []),
     ...titled("Skills loaded", rollout.skills?.map((name) => element("code", {}, name))),
     ...titled("Files", rollout.files?.map((name) => element("code", {}, name))),
