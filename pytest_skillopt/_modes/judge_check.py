@@ -26,7 +26,7 @@ from pytest_skillopt._reports.report import Judging, NamedCriterion, Report
 from pytest_skillopt._rollouts.judgments import Judgment, ask_again, material_of
 from pytest_skillopt._rollouts.runner import judge_calls
 from pytest_skillopt._suites.case import Case, leaves_of
-from pytest_skillopt._suites.marks import Material
+from pytest_skillopt._suites.marks import JudgeInput
 from pytest_skillopt._suites.skill import NO_SKILL, Subject
 from skillopt_graders.internal import FORBIDS
 
@@ -34,9 +34,10 @@ _REPEATS = (1001, 1002)
 """The trials under which a verdict is asked for again. No rollout has them."""
 _OPENS_WITH_A_BAN = re.compile(
     r"""
-    (?: (?! (?:and|but|that|why|how|when|whether|which|who|with|because)\b ) [^\s,;]+ \s+ ){0,6}?
-    (?: (?:no|not|never|none|nothing|neither|cannot|zero|avoids?|refrains?|omits?|free\ (?:of|from)
-           |at\ most|(?:fewer|less|shorter)\ than|(?:under|within|below)\ \d+)(?![\w-])
+    (?: (?! (?:and|but|to|that|why|how|when|whether|which|who|with|because
+              |says|states|explains|notes|warns|mentions)\b ) [^\s,;:]+ \s+ ){0,6}?
+    (?: (?:no|not|never|none|nothing|neither|cannot|avoids?|refrains?|omits?|free\ of)(?![\w-])
+      | (?:at\ most|(?:fewer|less|shorter)\ than|under|within)\ \S+\ (?:word|line|sentence|char)
       | \w+n['\u2019]t\b )
     """,
     re.IGNORECASE | re.VERBOSE,
@@ -44,7 +45,7 @@ _OPENS_WITH_A_BAN = re.compile(
 
 
 def is_prohibition(criterion: str) -> bool:
-    """By its English wording: its first clause is a negation or an upper limit."""
+    """By its English wording: its first clause is a negation or a limit on length."""
     return criterion.startswith(FORBIDS) or bool(_OPENS_WITH_A_BAN.match(criterion.strip()))
 
 
@@ -159,7 +160,7 @@ def _criteria_of(case: Case) -> set[str]:
     return {text for grader in graders for text in getattr(grader, "criteria", ())}
 
 
-def _emptied(material: Material, rollout: Rollout) -> Material:
+def _emptied(material: JudgeInput, rollout: Rollout) -> JudgeInput:
     """As if the target had said and done nothing. The files that it did not touch stay."""
     case, blocks = rollout.case, []
     for name, text in material.blocks:
@@ -170,7 +171,7 @@ def _emptied(material: Material, rollout: Rollout) -> Material:
             blocks.append((name, case.task))
         elif untouched or name in ("task", "reference", "skill-file"):
             blocks.append((name, text))
-    return Material(criteria=material.criteria, blocks=blocks)
+    return JudgeInput(criteria=material.criteria, blocks=blocks)
 
 
 def _finding(case: Case, criterion: str, reason: str, reply: str = "") -> NamedCriterion:

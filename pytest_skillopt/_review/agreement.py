@@ -15,7 +15,7 @@ from pytest_skillopt._reports.phrases import dollars
 from pytest_skillopt._reports.report import total_usage
 from pytest_skillopt._rollouts.judgments import ask_again
 from pytest_skillopt._rollouts.model import Model
-from pytest_skillopt._suites.marks import Mark, Marks, Material
+from pytest_skillopt._suites.marks import JudgeInput, Mark, Marks
 from pytest_skillopt._suites.skill import MARKS_NAME
 from pytest_skillopt._suites.suite import Suite
 from skillopt_graders import Usage
@@ -112,7 +112,7 @@ def _judge_of(run: Run, suite: Suite, backends: Mapping[str, BackendFactory]) ->
     return Job(run, suite, backends=backends).model("judge")
 
 
-def _estimate(judge: Model, materials: Sequence[Material]) -> str:
+def _estimate(judge: Model, materials: Sequence[JudgeInput]) -> str:
     sent = sum(_INSTRUCTION_TOKENS + estimate_tokens(each.model_dump_json()) for each in materials)
     received = _VERDICT_TOKENS * sum(len(each.criteria) for each in materials)
     price = judge.price(Usage(input_tokens=sent, output_tokens=received))

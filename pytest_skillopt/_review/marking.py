@@ -1,6 +1,5 @@
 """Show verdicts in the terminal, one at a time, and save each mark as it is given."""
 
-import json
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,11 +12,13 @@ from pytest_skillopt._reports.terminal import inert_line, labelled
 from pytest_skillopt._review.sample import RunVerdict
 from pytest_skillopt._rollouts.judgments import material_of
 from pytest_skillopt._rollouts.store import Store
-from pytest_skillopt._suites.marks import Mark, Marks, Material, Picked
+from pytest_skillopt._suites.marks import JudgeInput, Mark, Marks, Picked
 from pytest_skillopt._suites.skill import MARKS_NAME
 
 _QUESTION = "Is the judge right? [y]es, [n]o, [s]kip, [m]ore text, [b]ack, [q]uit: "
 _ANSWERS = ("yes", "no", "skip", "more", "back", "quit")
+_MOST_KEPT = 200_000
+"""Characters of what the judge saw, for one reply."""
 _AT_FIRST = {"task": 800, "reference": 500, "reply": 2000}
 _OTHERS_AT_FIRST, _BLOCKS_AT_FIRST = 500, 8
 
@@ -76,7 +77,7 @@ class Marking:
         return answer
 
     def _show(
-        self, verdict: RunVerdict, number: str, material: Material | None, whole: bool
+        self, verdict: RunVerdict, number: str, material: JudgeInput | None, whole: bool
     ) -> None:
         say, judgment, rollout = self._say, verdict.judgment, verdict.rollout
         say("")
@@ -110,12 +111,12 @@ class Marking:
             if answer := next((each for each in _ANSWERS if typed in (each, each[0])), None):
                 return answer
 
-    def _has_room(self, material: Material) -> bool:
-        path, size = self._folder / MARKS_NAME, len(json.dumps(material.blocks))
+    def _has_room(self, material: JudgeInput) -> bool:
+        path, size = self._folder / MARKS_NAME, sum(len(text) for _, text in material.blocks)
         is_full = path.exists() and path.stat().st_size > limits.FILE_BYTES / 2
-        return size <= limits.MARKED_REPLY_BYTES and not is_full
+        return size <= _MOST_KEPT and not is_full
 
-    def _save(self, mark: Mark, material: Material | None) -> None:
+    def _save(self, mark: Mark, material: JudgeInput | None) -> None:
         marks = Marks.read(self._folder)
         marks.add(mark, material)
         marks.write(self._folder)

@@ -12,7 +12,7 @@ from pytest_skillopt._core.redaction import PLACEHOLDER, redact, redact_alike
 from pytest_skillopt._evaluator import Question, RolloutSpec
 from pytest_skillopt._rollouts.model import Model
 from pytest_skillopt._rollouts.store import StoredCall
-from pytest_skillopt._suites.marks import Marks, Material
+from pytest_skillopt._suites.marks import JudgeInput, Marks
 from skillopt_graders.internal import Block, Ruling, blocks_in, rulings_on
 
 T = TypeVar("T")
@@ -91,14 +91,14 @@ def judge_question(
     )
 
 
-def material_of(call: StoredCall, criteria: Sequence[str]) -> Material:
+def material_of(call: StoredCall, criteria: Sequence[str]) -> JudgeInput:
     """What the judge was shown in this call, but for any images."""
     blocks = [block for block in blocks_in(call.prompt) if block[0] != "criteria"]
-    return Material(criteria=list(criteria), blocks=blocks)
+    return JudgeInput(criteria=list(criteria), blocks=blocks)
 
 
 def ask_again(
-    judge: Model, material: Material, images: tuple[Image, ...] = (), trial: int = 0
+    judge: Model, material: JudgeInput, images: tuple[Image, ...] = (), trial: int = 0
 ) -> dict[str, Ruling]:
     """A judge's own rulings, by criterion. No mark applies."""
 

@@ -36,7 +36,7 @@ class Mark(BaseModel):
     """The `id` of what the judge was shown. Empty if that could not be kept."""
 
 
-class Material(BaseModel):
+class JudgeInput(BaseModel):
     """What a judge was shown, less any secrets, so that another can be asked on any machine."""
 
     criteria: list[str]
@@ -51,7 +51,7 @@ class Material(BaseModel):
 class Marks:
     by_verdict: dict[tuple[str, str], Mark] = field(default_factory=dict)
     """By reply and criterion."""
-    materials: dict[str, Material] = field(default_factory=dict)
+    materials: dict[str, JudgeInput] = field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -62,7 +62,7 @@ class Marks:
                 raise InputError(Problem(path, *problem, number))
         return marks
 
-    def add(self, mark: Mark, material: Material | None = None) -> None:
+    def add(self, mark: Mark, material: JudgeInput | None = None) -> None:
         self.by_verdict[mark.reply, mark.criterion] = mark
         if material:
             self.materials[material.id] = material
@@ -94,7 +94,7 @@ class Marks:
                     cause = f"its format is {found!r}, and this release reads {FORMAT!r}"
                     return None if found == FORMAT else (cause, "upgrade pytest-skillopt")
                 case {"id": str(name), **material}:
-                    self.materials[name] = Material.model_validate(material)
+                    self.materials[name] = JudgeInput.model_validate(material)
                     return None
                 case values:
                     mark = Mark.model_validate(values)

@@ -99,10 +99,15 @@ def corrected_sessions(project, skillopt):
     write_corrections(project.path)
 
 
+def rubric_suite(project, skillopt):
+    project.suite(cases=topic_cases(2, grader={"type": "rubric", "criteria": "Names a queue"}))
+
+
 SCENES = {
     "README.md": bare_skill,
     "docs/cases.md": bare_skill,
     "docs/commands.md": loose_prompt,
+    "docs/judge.md": rubric_suite,
     "docs/python-tests.md": python_suite,
     "docs/reports.md": finished_training,
     "docs/shipping.md": finished_training,
