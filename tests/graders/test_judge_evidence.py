@@ -90,7 +90,7 @@ def test_what_an_optimizer_wrote_does_not_reach_the_judge(project):
 
     project.traits["agentic"], project.model = True, model
     cases = [case("Gives the total", id=f"c{n}", task=f"Add up list {n}") for n in range(12)]
-    project.suite(cases=cases)
+    project.suite(cases=cases, judge_checks=0)
     project.run("--skillopt-train")
     outputs = {text for each in project.asked("judge") for text in blocks(each, "tool-output")}
     assert {" ".join(text.split()[2:]) for text in outputs} == {

@@ -100,7 +100,7 @@ def test_a_pages_commands_run_in_order(page, project, skillopt, monkeypatch):
     for program, *arguments in commands:
         assert program in ("pytest", "skillopt"), f"list {program!r} in NOT_RUN, with the reason"
         with monkeypatch.context() as patch:
-            if "schedule" in arguments:
+            if {"schedule", "review"} & {*arguments}:
                 patch.setattr(sys, "stdin", Yes())
             result = {"pytest": project.run, "skillopt": skillopt}[program](*arguments)
         assert result.ret == 0, f"{shlex.join([program, *arguments])}\n{output(result)}"
