@@ -107,7 +107,12 @@ def _lines_on(name: str, verdicts: Verdicts) -> Iterator[str]:
 
 def _judge_of(run: Run, suite: Suite, backends: Mapping[str, BackendFactory]) -> Model:
     """It also stands in for the target, which is not called and so need not be available."""
-    unused = {"target": suite.settings.judge, "mcp": None, "tools": [], "watch": []}
+    unused: dict[str, object] = {
+        "target": suite.settings.judge,
+        "mcp": None,
+        "tools": [],
+        "watch": [],
+    }
     suite = replace(suite, settings=suite.settings.model_copy(update=unused))
     return Job(run, suite, backends=backends).model("judge")
 
