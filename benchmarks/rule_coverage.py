@@ -32,6 +32,7 @@ class World(NamedTuple):
     coin_flips: int = 0
     """Further cases, which pass half the time under any skill."""
     deterministic: bool = False
+    trials: int = 1
 
 
 NOISY = World(cases=9, coin_flips=3, rates=(0.95, 0.05))
@@ -46,6 +47,7 @@ WORLDS = {
     "90% and 10%": World(rates=(0.9, 0.1)),
     "90% and 10%, one case for each rule": World(rates=(0.9, 0.1), guards=1),
     "80% and 20%": World(rates=(0.8, 0.2)),
+    "80% and 20%, `trials: 3`": World(rates=(0.8, 0.2), trials=3),
     "95% and 50%": World(rates=(0.95, 0.5)),
     "95% and 5%, a quarter are coin flips": NOISY,
     "The same with 40 cases": NOISY._replace(cases=30, coin_flips=10),
@@ -67,7 +69,7 @@ def run(world: World, luck: random.Random) -> dict[str, float]:
         return PASS if luck.random() < chance else FAIL
 
     target = SimulatedEvaluator(grade, world.deterministic)
-    found = find_guards(target, SKILL, [case_named(name) for name in sorted(names)])
+    found = find_guards(target, SKILL, list(map(case_named, sorted(names))), trials=world.trials)
     called = {rule.text for rule, cases in found.cases.items() if cases}
     return {
         "calls": target.calls / (total * len(RULES)),

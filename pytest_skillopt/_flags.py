@@ -25,6 +25,7 @@ _SWITCHES = {
     "dry-run": "show the splits, schedule and highest cost; call nothing",
     "fresh": "draw again, whatever is stored",
     "yes": "do not ask before a large run that has no cap",
+    "no-model": "for coverage: do not ask the optimizer which rules are redundant",
 }
 
 FLAGS: dict[str, dict[str, Any]] = {

@@ -10,13 +10,16 @@ from pytest_skillopt._cli.model_options import settings_flags
 def add_parser(subparsers: "argparse._SubParsersAction[Any]") -> None:
     parser = subparsers.add_parser(
         "grow",
-        help="write variants of a small suite's cases, to hold out in training",
+        help="write variants of a small suite's cases, or cases for untested rules",
         description="Have a model write variants of your own cases, into variants.cases.jsonl. "
         "It sees no run of the skill. Each variant's grader is tried before it is kept.",
     )
     parser.set_defaults(run=_run)
     add = parser.add_argument
     add("suite", type=Path, metavar="SUITE", help="a suite's folder, or its SKILL.md")
+    about = "instead, draft a case for each rule that `skillopt coverage` found untested"
+    add("--untested", action="store_true", help=about)
+    add("--out", type=Path, metavar="DIR", help="where that report is (default: skillopt-out)")
     add("--model", "--optimizer", metavar="SPEC", help="who writes them (default: the optimizer)")
     add("--target", metavar="SPEC", help="in place of the target in the settings; it is not called")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="such as max_cost=0.50")
@@ -26,11 +29,12 @@ def add_parser(subparsers: "argparse._SubParsersAction[Any]") -> None:
 
 def _run(arguments: argparse.Namespace) -> int:
     from pytest_skillopt._core.errors import InputError, Problem
-    from pytest_skillopt._core.places import absolute
+    from pytest_skillopt._core.places import OUT_FOLDER, absolute
     from pytest_skillopt._core.text import redacted
     from pytest_skillopt._library.plugins import Plugins
     from pytest_skillopt._library.rootdir import rootdir_for
     from pytest_skillopt._scaffold.grow import grow
+    from pytest_skillopt._scaffold.untested import grow_untested
     from pytest_skillopt._suites.skill import skill_file_in
     from pytest_skillopt._suites.suite import case_files_in, load_suite
 
@@ -46,5 +50,11 @@ def _run(arguments: argparse.Namespace) -> int:
     extensions = Plugins(root, conftests=True).extensions(folder)
     skill, cases = skill_file_in(folder), case_files_in(folder)
     suite = load_suite(root, folder, skill, cases, flags, extensions.graders)
-    grow(suite, extensions, say, dry_run=arguments.dry_run, fresh=arguments.fresh)
+    how = {"dry_run": arguments.dry_run, "fresh": arguments.fresh}
+    if arguments.untested:
+        grow_untested(
+            suite, extensions, say, out=absolute(arguments.out or root / OUT_FOLDER), **how
+        )
+    else:
+        grow(suite, extensions, say, **how)
     return 0

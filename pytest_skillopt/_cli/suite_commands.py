@@ -13,6 +13,7 @@ _PATHS = (
     "A PATH is a suite, or a folder to search for suites (default: this one). Other arguments, "
     "such as -k, -x and --junitxml, go to pytest, and the exit code is pytest's."
 )
+_ONLY_FOR = {"base": "gate", "no-model": "coverage"}
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,9 @@ class SuiteCommand:
             allow_abbrev=False,
         )
         parser.set_defaults(run=partial(self._run, parser), passed_on=[], base=None)
+        parser.set_defaults(**{"no-model": False})
         for name, keywords in FLAGS.items():
-            if name != "base" or self is GATE:
+            if _ONLY_FOR.get(name, self.name) == self.name:
                 parser.add_argument(f"--{name}", f"--skillopt-{name}", dest=name, **keywords)
         about = "these cases alone, for a --skill that is not laid out as a suite"
         parser.add_argument("--cases", type=Path, metavar="FILE", help=about)

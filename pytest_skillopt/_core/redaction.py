@@ -27,6 +27,20 @@ def redact(text: str) -> str:
     return _redact(text, environment_secrets())
 
 
+def redact_parts(text: str, spans: Iterable[tuple[int, int]]) -> list[str]:
+    """Parts of a text, which alone might not show that they hold a secret. Line breaks stay."""
+    secrets = find_secrets(text, environment_secrets())
+
+    def hidden(secret: str, label: str) -> str:
+        return _labelled(secret, label) + "\n" * secret.count("\n")
+
+    def within(start: int, end: int) -> list[Secret]:
+        inside = (each for each in secrets if each.start < end and start < each.end)
+        return [s._replace(start=max(0, s.start - start), end=s.end - start) for s in inside]
+
+    return [_replaced(text[start:end], within(start, end), hidden) for start, end in spans]
+
+
 def redact_real(text: str) -> str:
     """For text that a model may copy into a skill, where hiding too much would do harm."""
     return _replaced(text, real_secrets(text), _labelled)

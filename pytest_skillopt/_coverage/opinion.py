@@ -74,7 +74,8 @@ def _question(
     model: OptimizerModel, subject: Subject, rules: Sequence[Rule], rollouts: Sequence[Rollout]
 ) -> Question[list[tuple[Rule, str]]]:
     def render(fit: Fit) -> str:
-        values = {"skill": subject.chat_prompt, "rules": rules, "rollouts": rollouts}
+        files = subject.prompts | {rule.file: subject.texts[rule.file] for rule in rules}
+        values = {"files": files, "rules": rules, "rollouts": rollouts}
         return render_prompt(__package__, "exercised_request", fit=fit, spec_of=spec_of, **values)
 
     system = render_prompt(__package__, "exercised")

@@ -2,13 +2,15 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import PurePosixPath
 
 from markdown_it import MarkdownIt
 
+from pytest_skillopt._core.files import clean
+from pytest_skillopt._core.redaction import redact_parts
 from pytest_skillopt._suites import frontmatter
 from pytest_skillopt._suites.file_kinds import TABLES
 from pytest_skillopt._suites.skill import Subject
@@ -39,6 +41,8 @@ class Rule:
     start: int
     """Where `text` begins in the file's text."""
     text: str
+    shown: str
+    """The text for reports and models: without secrets, and with plain line breaks."""
 
     @property
     def end(self) -> int:
@@ -54,7 +58,9 @@ def rules_of(subject: Subject, files: Iterable[str] | None = None) -> list[Rule]
     if files is None:
         others = [] if subject.file_access == "none" else texts
         documents = (n for n in others if is_document(n, texts[n]) and not holds_cases_or_keys(n))
-        files = dict.fromkeys([*subject.prompts, *documents])
+        # An app parses such a prompt, and would fail on an empty one.
+        prompts = (name for name in subject.prompts if not name.lower().endswith(_ONE_VALUE))
+        files = dict.fromkeys([*prompts, *documents])
     return [rule for name in files for rule in _rules_in(name, texts[name])]
 
 
@@ -65,6 +71,12 @@ def without(subject: Subject, rules: Iterable[Rule], instead: Mapping[Rule, str]
         text, new = texts.get(rule.file, subject.texts[rule.file]), instead.get(rule)
         texts[rule.file] = text[: rule.start] + new + text[rule.end :] if new else _cut(text, rule)
     return subject.with_texts(texts)
+
+
+def text_around(text: str, rules: Sequence[Rule]) -> list[str]:
+    """What a file has before, between and after its rules, in the form of `Rule.shown`."""
+    edges = [0, *(edge for rule in rules for edge in (rule.start, rule.end)), len(text)]
+    return list(map(clean, redact_parts(text, zip(edges[::2], edges[1::2], strict=True))))
 
 
 def _cut(text: str, rule: Rule) -> str:
@@ -83,12 +95,14 @@ def _cut(text: str, rule: Rule) -> str:
 
 def _rules_in(name: str, text: str) -> Iterator[Rule]:
     starts = [line.start() for line in _LINE.finditer(text)]
-    for start, end in _spans(PurePosixPath(name).suffix.lower(), text):
-        part = text[start:end]
-        if re.search(r"\w", part) and not _TAG.fullmatch(part.strip()):
-            first, stop = end - len(part.lstrip()), start + len(part.rstrip())
-            lines = bisect_right(starts, first), bisect_right(starts, stop - 1)
-            yield Rule(name, *lines, first, text[first:stop])
+    spans = [
+        (end - len(part.lstrip()), start + len(part.rstrip()))
+        for start, end in _spans(PurePosixPath(name).suffix.lower(), text)
+        if re.search(r"\w", part := text[start:end]) and not _TAG.fullmatch(part.strip())
+    ]
+    for (start, end), shown in zip(spans, redact_parts(text, spans), strict=True):
+        lines = bisect_right(starts, start), bisect_right(starts, end - 1)
+        yield Rule(name, *lines, start, text[start:end], clean(shown))
 
 
 def _spans(suffix: str, text: str) -> Iterator[_Span]:

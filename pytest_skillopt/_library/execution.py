@@ -233,7 +233,7 @@ class Execution:
         if options.mode == "coverage":
             from pytest_skillopt._modes.coverage import Coverage
 
-            return Coverage(job)
+            return Coverage(job, options.no_model)
         if options.mode == "probe":
             from pytest_skillopt._modes.probe import Probe
 

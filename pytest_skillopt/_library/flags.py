@@ -34,6 +34,7 @@ def options_from(
         dry_run=given["dry-run"],
         fresh=given["fresh"],
         yes=given["yes"],
+        no_model=given["no-model"],
         train_flags=[
             *(f"--{name}={near(Path(given[name]))}" for name in _PATHS if given.get(name)),
             *(f"--{name}={value}" for name, value in values),

@@ -31,6 +31,7 @@ class Options:
     dry_run: bool = False
     fresh: bool = False
     yes: bool = False
+    no_model: bool = False
     train_flags: Sequence[str] = ()
     """The flags with which `skillopt train` would have the same models and caps."""
 

@@ -12,6 +12,8 @@ from pytest_skillopt._reports.outline import usage_lines
 from pytest_skillopt._reports.report import Report, total_usage
 from pytest_skillopt._reports.terminal import inert_line, summary_lines, title_line
 
+_FLAGS_OF_GROW = ("--target=", "--optimizer=", "--out=", "--set=")
+
 
 class Terminal(Protocol):
     """The part of pytest's terminal reporter that the command has too."""
@@ -67,6 +69,11 @@ def _next_step(report: Report, options: Options) -> Iterator[str]:
         suite = near(options.root / report.suite)
         cases = f"--cases={near(options.paths[0])}" if options.standalone else suite
         yield f"Next: {command_line(['skillopt', 'train', cases, *options.train_flags])}"
+    elif any(rule.status == "untested" for rule in report.coverage or ()):
+        if not (options.standalone or options.skill):
+            flags = [f for f in options.train_flags if f.startswith(_FLAGS_OF_GROW)]
+            words = ["skillopt", "grow", near(options.root / report.suite), "--untested", *flags]
+            yield f"To draft cases for the untested rules: {command_line(words)}"
     elif report.verdict in ("improved", "cases_fixed", "unconfirmed", "smaller"):
         out = shell_word(near((options.root / report.paths[BEST_SKILL]).parent))
         yield f"Next: skillopt audit {out}"

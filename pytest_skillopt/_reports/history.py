@@ -67,6 +67,9 @@ def prune(folder: Path, before: float) -> int:
 
 def _score(report: Report) -> str:
     """Before and after, in a mode that compares two versions."""
+    if report.coverage:
+        guarded = sum(rule.status == "guarded" for rule in report.coverage)
+        return f"{guarded}/{len(report.coverage)} guarded"
     if report.training:
         split = "selection" if report.score("best", "test") is None else "test"
         scores: list[object] = [report.score(version, split) for version in ("seed", "best")]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pytest_skillopt._core.text import count, listing, one_line
 from pytest_skillopt._gate.comparison import Flip
 from pytest_skillopt._reports import phrases
+from pytest_skillopt._reports.coverage import BACKED_UP, marked_rules
 from pytest_skillopt._reports.diffs import diff_size, diffs_by_file
 from pytest_skillopt._reports.phrases import dollars, edit_text, step_outcome
 from pytest_skillopt._reports.report import Gating, Judging, Probing, Report, RoleUsage, Training
@@ -42,6 +43,9 @@ def outline(report: Report) -> Iterator[Line]:
     yield from _lists(phrases.takers(report))
     if report.judge:
         yield from _judge(report, report.judge)
+    if report.coverage_details:
+        yield from _coverage(report)
+        yield from _lists(phrases.coverage_lists(report.coverage_details))
     if flaky := [case for case in report.cases if case.flaky]:
         rates = (f"{c.id} ({round((c.hard or 0) * c.trials)}/{c.trials})" for c in flaky)
         yield Line(f"flaky: {listing(rates, 20)}")
@@ -233,6 +237,20 @@ def _judge(report: Report, judging: Judging) -> Iterator[Line]:
             yield Line(f"{kind}: {one_line(criterion, 160)} ({cases})", 1)
         if (more := len(criteria) - _DROPPED_SHOWN) > 0:
             yield Line(f"{kind}: {more:,} more, in report.html", 1)
+
+
+def _coverage(report: Report) -> Iterator[Line]:
+    titles = {"redundant": "redundant, in a model's opinion"}
+    for status in ("guarded", "redundant", "untested"):
+        rules = [each for each in marked_rules(report) if each[0].status == status]
+        if rules:
+            yield Line(f"{titles.get(status, status)}: {count(len(rules), 'rule')}")
+        for rule, backed_up in rules[:_LISTED]:
+            about = listing(rule.cases, 3) + f"; {BACKED_UP}" * backed_up
+            text = one_line(rule.text, 70) + f" ({about})" * bool(about)
+            yield Line(f"{rule.file}:{rule.line}: {text}", 1)
+        if (more := len(rules) - _LISTED) > 0:
+            yield Line(f"and {more:,} more, in report.html", 1)
 
 
 def _lists(lists: Mapping[str, Sequence[str]]) -> Iterator[Line]:

@@ -9,6 +9,7 @@ from pytest_skillopt._core.text import count, listing, one_line
 from pytest_skillopt._gate.min_score import ScoreCheck
 from pytest_skillopt._reports.report import (
     Advice,
+    CoverageDetails,
     Gating,
     Judging,
     NamedCriterion,
@@ -193,6 +194,11 @@ def probe_lists(probe: Probing) -> dict[str, list[str]]:
         "tasks that contain their own answer": probe.give_away,
     }
     return {title: names for title, names in lists.items() if names}
+
+
+def coverage_lists(details: CoverageDetails) -> dict[str, list[str]]:
+    title = "fail with the whole skill, so they guard nothing"
+    return {title: details.failing} if details.failing else {}
 
 
 def show_command(report: Report) -> str:

@@ -246,6 +246,23 @@ class Judging(BaseModel):
     """With the marks on this judge's verdicts that were picked at random."""
 
 
+class CoveredFile(BaseModel):
+    file: str
+    around: list[str]
+    """Its text before, between and after its rules."""
+
+
+class CoverageDetails(BaseModel):
+    files: list[CoveredFile]
+    backed_up: list[int]
+    """By their places in `coverage`, guarded rules for which an unguarded one covers."""
+    failing: list[str]
+    """Cases that fail with the whole skill."""
+    unexplained: list[str]
+    """Cases that break without all unguarded rules, though no one rule was confirmed."""
+    has_opinion: bool
+
+
 class Report(BaseModel):
     """What one run found on one suite. The fields are the keys of `report.json`."""
 
@@ -281,6 +298,7 @@ class Report(BaseModel):
     probe: Probing | None = None
     coverage: list[RuleCoverage] | None = None
     judge: Judging | None = None
+    coverage_details: CoverageDetails | None = None
     paths: dict[str, str] = {}
     versions: list[Version] = []
     tasks: dict[str, str] = {}

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from pytest_skillopt._core.errors import UnusableReplyError
 from pytest_skillopt._core.prompts import render_prompt
 from pytest_skillopt._core.redaction import holds_secret
 from pytest_skillopt._core.text import count, listing, one_line
+from pytest_skillopt._coverage.rules import Rule
 from pytest_skillopt._evaluator import Question
 from pytest_skillopt._modes.extensions import BUILT_INS
 from pytest_skillopt._modes.folder_view import room_for
@@ -27,6 +29,7 @@ FEWEST = 18
 WANTED = {"basic": 9, "edge": 9, "control": 3, "unsafe": 3}
 _MOST_ASKS = 3
 _TOKENS_FOR_LATER_ASKS = 1_000
+RULES_AT_ONCE, _TOKENS_FOR_RULES = 15, 2_000
 
 
 def draft_cases(model: Model, skill: Subject, existing: ExistingCases, *, judged: bool) -> NewCases:
@@ -47,6 +50,41 @@ def draft_cases(model: Model, skill: Subject, existing: ExistingCases, *, judged
         + (f"Dropped: {listing(drafts.dropped, 4)}. " if drafts.dropped else "")
         + "Name a stronger --model, or ask again with --fresh."
     )
+
+
+def draft_for_rules(
+    model: Model,
+    skill: Subject,
+    existing: ExistingCases,
+    shown: Sequence[str],
+    rules: Sequence[Rule],
+    *,
+    judged: bool,
+) -> tuple[dict[Rule, CaseLine], Counter[str]]:
+    """At most one case for each rule, and why others were dropped. The model reads `shown`."""
+    system = render_prompt(__package__, "draft", judged=judged)
+    material = Material(skill, existing, room_for(model, system) - _TOKENS_FOR_RULES, shown)
+    drafts = _Drafts(model.backend.spec.service, judged, existing)
+    batches = [rules[n : n + RULES_AT_ONCE] for n in range(0, len(rules), RULES_AT_ONCE)]
+    ask = partial(render_prompt, __package__, "draft_for_rules", material=material, tasks=[])
+    schema = _reply_schema(judged, rule={"type": "integer"})
+    questions = [
+        Question(
+            purpose="draft", system=system, prompt=ask(rules=b), schema=schema, read=_read_reply
+        )
+        for b in batches
+    ]
+    lines: dict[Rule, CaseLine] = {}
+    for batch, answer in zip(batches, model.ask_all(questions), strict=True):
+        if answer.value is None:
+            drafts.dropped[f"the reply could not be read: {answer.complaint}"] += 1
+        waiting = {str(number): rule for number, rule in enumerate(batch, 1)}
+        for entry in answer.value or ():
+            if (rule := waiting.get(str(isinstance(entry, dict) and entry.get("rule")))) is None:
+                drafts.dropped["it names no listed rule"] += 1
+            elif rule not in lines and (line := drafts.add(entry)):
+                lines[rule] = line
+    return lines, drafts.dropped
 
 
 class _Drafts:
@@ -77,15 +115,16 @@ class _Drafts:
             read=_read_reply,
         )
 
-    def add(self, entry: object) -> None:
+    def add(self, entry: object) -> CaseLine | None:
         try:
             line = self._line(entry if find_flaw(entry) is None else None)
         except (ValueError, GraderError) as error:
             cause = error.problems[0][0] if isinstance(error, SpecError) else str(error)
             self.dropped[one_line(cause, 120)] += 1
-        else:
-            self.kept[same_task_key(line["task"])] = line
-            self.kinds[line["task_type"]] += 1
+            return None
+        self.kept[same_task_key(line["task"])] = line
+        self.kinds[line["task_type"]] += 1
+        return line
 
     def notes(self) -> list[str]:
         kinds = ", ".join(f"{self.kinds[kind]} {kind}" for kind in WANTED)
@@ -157,7 +196,7 @@ def _read_reply(reply: str) -> list[Any]:
     return cases
 
 
-def _reply_schema(judged: bool) -> dict[str, Any]:
+def _reply_schema(judged: bool, **further_keys: dict[str, Any]) -> dict[str, Any]:
     text, number = {"type": "string"}, {"type": "number"}
     texts = {"type": "array", "items": text}
 
@@ -174,6 +213,7 @@ def _reply_schema(judged: bool) -> dict[str, Any]:
         *[object_schema(type=one_of("rubric"), criteria=texts)] * judged,
     ]
     case = object_schema(
+        **further_keys,
         task_type=one_of(*WANTED),
         task=text,
         reference_text=text,

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from hashlib import sha256
+from pathlib import Path
 
 from pytest_skillopt._core.errors import (
     CaseError,
@@ -27,6 +28,7 @@ from pytest_skillopt._modes.folder_view import room_for
 from pytest_skillopt._modes.job import Job
 from pytest_skillopt._modes.run import Run
 from pytest_skillopt._reports.outline import usage_lines
+from pytest_skillopt._rollouts.model import Model
 from pytest_skillopt._scaffold.new_cases import CaseLine
 from pytest_skillopt._scaffold.scaffold import as_json_lines
 from pytest_skillopt._scaffold.variants import Grown, Trial, Variant, VariantWriter
@@ -57,9 +59,7 @@ def grow(
     with Run(suite.root, [suite.settings], fresh=fresh) as run:
         job = Job(run, suite, selected={case.id for case in cases}, backends=extensions.backends)
         job.refuse_obstacles(cases)
-        if (model := job.model("optimizer")).small:
-            cause = f"{model.backend.spec.model} is too small to write sound cases"
-            raise InputError(Problem("optimizer", cause, "add --model SPEC, or --model handoff"))
+        model = case_writer(job)
         lead = "A dry run, so nothing was called. It would write" if dry_run else "Writing"
         say(f"{lead} {cost_of_growing(job, cases, each)}, with {job.describe('optimizer')}.")
         if dry_run:
@@ -79,6 +79,18 @@ def grow(
             for line in (*usage_lines(used), *run.notes()):
                 say(line)
     _write(suite, grown, model.backend.spec.service, say)
+
+
+def case_writer(job: Job) -> Model:
+    if (model := job.model("optimizer")).small:
+        cause = f"{model.backend.spec.model} is too small to write sound cases"
+        raise InputError(Problem("optimizer", cause, "add --model SPEC, or --model handoff"))
+    return model
+
+
+def append_cases(path: Path, lines: Sequence[CaseLine]) -> None:
+    earlier = read_file(path).data.rstrip() if path.exists() else b""
+    write_atomically(path, earlier + b"\n" * bool(earlier) + as_json_lines(lines).encode())
 
 
 def _refuse_what_gains_nothing(suite: Suite, own: Sequence[Case], fit: Sequence[Case]) -> None:
@@ -113,12 +125,10 @@ def _write(suite: Suite, grown: dict[str, Grown], writer: str, say: Callable[[st
             "no variant was sound, so nothing was written. "
             "Name a stronger --model, or ask again with --fresh."
         )
-    text = as_json_lines([_line(variant, suite, writer) for variant in variants])
     for variant in variants:
         write_files(suite.folder / _folder_of(variant), variant.rewritten)
     path = suite.folder / VARIANTS_NAME
-    earlier = read_file(path).data.rstrip() if path.exists() else b""
-    write_atomically(path, earlier + b"\n" * bool(earlier) + text.encode())
+    append_cases(path, [_line(variant, suite, writer) for variant in variants])
     say(f"wrote {count(len(variants), 'model-written variant')} to {near(path)}")
     if any(variant.rewritten for variant in variants):
         say(f"wrote their input files to {near(suite.folder / _FILES_FOLDER)}")

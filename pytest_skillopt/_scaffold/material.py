@@ -1,5 +1,6 @@
 """What the drafter reads: the skill, the author's cases and the skill's files, as far as fits."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_skillopt._core.files import clean
@@ -26,15 +27,19 @@ def skill_texts(skill: Subject, room: int) -> Fitted[str]:
 
 
 class Material:
-    def __init__(self, skill: Subject, existing: ExistingCases, room: int) -> None:
+    def __init__(
+        self, skill: Subject, existing: ExistingCases, room: int, shown: Sequence[str] | None = None
+    ) -> None:
+        """`shown` has the cases that the drafter may read, if not all of the author's."""
+        shown = existing.authors if shown is None else shown
         self.map = folder_map(skill.files) or list(skill.references)
         self.tasks = [one_line(task, 200) for task in existing.model_written_tasks[:_MOST_TASKS]]
         room -= estimate_tokens("\n".join([*self.map, *self.tasks]))
 
-        self.cases = [redacted(case, _CASE_CHARS) for case in existing.authors[:_MOST_CASES]]
+        self.cases = [redacted(case, _CASE_CHARS) for case in shown[:_MOST_CASES]]
         while len(self.cases) > 1 and estimate_tokens("\n".join(self.cases)) > room // 3:
             self.cases.pop()
-        self._all_cases = len(existing.authors)
+        self._all_cases = len(shown)
         room -= estimate_tokens("\n".join(self.cases))
 
         fit = skill_texts(skill, room)

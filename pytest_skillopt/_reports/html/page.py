@@ -10,7 +10,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 from pytest_skillopt._core.text import count, printable
-from pytest_skillopt._reports import phrases
+from pytest_skillopt._reports import coverage, phrases
 from pytest_skillopt._reports.html.changes import blocks_by_file
 from pytest_skillopt._reports.html.chart import chart_of
 from pytest_skillopt._reports.html.grid import grid_of, rows_of
@@ -78,6 +78,7 @@ def _environment() -> "Environment":
     )
     environment.globals.update(
         phrases=phrases,
+        coverage=coverage,
         blocks_by_file=blocks_by_file,
         total_cost=total_cost,
         chart_of=chart_of,
