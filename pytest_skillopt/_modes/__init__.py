@@ -1,1 +1,1 @@
-"""The four jobs on a suite (test, probe, gate, train), each ending in a report."""
+"""The jobs on a suite, such as test, gate and train, each ending in a report."""
