@@ -1,5 +1,6 @@
 """Which files hold cases, and for which skill. The inert plugin asks this about every file."""
 
+import os
 import re
 from pathlib import Path
 
@@ -14,6 +15,7 @@ _CASE_FILE_NAME = re.compile(
     | trigger [-_] (evals? | eval[-_]set | queries) \.json | eval [-_] queries \.json
     | (skillopt-)? benchmark \.jsonl | held-out \.jsonl
     | (.+-)? tasks \.json
+    | promptfooconfig \.(ya?ml | json)
     """,
     re.VERBOSE,
 )
@@ -25,7 +27,21 @@ def is_case_file_name(name: str) -> bool:
     return not name.startswith(".") and _CASE_FILE_NAME.fullmatch(name) is not None
 
 
+def is_promptfoo_name(name: str) -> bool:
+    return name.startswith("promptfooconfig.") and name.endswith((".json", *YAML_SUFFIXES))
+
+
+def promptfoo_configs_in(folder: Path) -> list[Path]:
+    """The one that promptfoo would find."""
+    paths = (folder / f"promptfooconfig{suffix}" for suffix in (*YAML_SUFFIXES, ".json"))
+    return [path for path in paths if os.path.isfile(path)][:1]  # noqa: PTH113 - it never raises.
+
+
 def is_suite(folder: Path) -> bool:
+    return has_skill(folder) or bool(promptfoo_configs_in(folder))
+
+
+def has_skill(folder: Path) -> bool:
     """Whether it holds a SKILL.md, or settings that name its prompt files.
 
     The settings are not parsed here, so that a suite with broken ones is found and reported.
@@ -42,11 +58,13 @@ def suite_folder_of(case_file: Path) -> Path | None:
     """The suite beside the file or above its `evals/`, unless that is another suite's fixture."""
     folder = case_file.absolute().parent
     folder = folder.parent if _is_evals(folder) else folder
-    return folder if is_suite(folder) and not any(map(_is_evals, folder.parents)) else None
+    # What lies beside a promptfoo config is its own, even under a name such as cases.yaml.
+    is_home = has_skill(folder) or case_file.absolute() in promptfoo_configs_in(folder)
+    return folder if is_home and not any(map(_is_evals, folder.parents)) else None
 
 
 def _is_evals(folder: Path) -> bool:
-    return folder.name == "evals" and is_suite(folder.parent)
+    return folder.name == "evals" and has_skill(folder.parent)
 
 
 def skill_file_for(case_file: Path) -> Path | None:

@@ -76,7 +76,9 @@ class Given:
             settings = load_settings(options.root, home, [*options.flags, Layer("", {"skill": []})])
             suite = suite_of_texts(self.prompts, options.root, self.folder, settings)
         graders = plugins.extensions(suite.folder).graders
-        context = ReadContext(suite.root, suite.folder, suite.subject.name, graders)
+        context = ReadContext(
+            suite.root, suite.folder, suite.subject.name, graders, tuple(suite.subject.prompts)
+        )
         if self.dicts is not None:
             home = self.folder if self.names_suite else Path.cwd()
             suite = with_cases(suite, read_dicts(self.dicts, home / "<cases>", context))

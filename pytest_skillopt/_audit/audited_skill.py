@@ -171,7 +171,7 @@ def find_subject(
     )
     files = [absolute(case_file)] if case_file else _case_files(folder)
     extensions = extensions_for(folder)
-    context = ReadContext(root, folder, suite.subject.name, extensions.graders)
+    context = ReadContext(root, folder, name, extensions.graders, tuple(texts))
     unread = None
     try:
         suite = replace(suite, all_cases=read_case_files(files, context))

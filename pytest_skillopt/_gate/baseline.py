@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pytest_skillopt._case_files import is_case_file_name, is_suite
+from pytest_skillopt._case_files import has_skill, is_case_file_name, is_suite
 from pytest_skillopt._core.errors import InputError
 from pytest_skillopt._core.files import read_files
 from pytest_skillopt._gate.changes import (
@@ -71,6 +71,8 @@ def baseline_of(
     runs_code = suite.subject.sources or settings.mcp or _judge_is_app(settings)
     if rules.watch or target != rules.target or runs_code:
         base.copy_all()
+    if any(case.template for case in suite.all_cases):  # Its config may name any file.
+        base.copy_all()
     base.copy((was / name).resolve() for name in settings.skill)
 
     marks = Marks()
@@ -93,7 +95,7 @@ def baseline_of(
     changes.settings = differences
     if was.resolve() != suite.folder.resolve():
         changes.renamed_from = suite_name(suite.root.resolve(), was)
-    context = ReadContext(root, folder, subject.name, types)
+    context = ReadContext(root, folder, subject.name, types, tuple(subject.prompts))
     cases, problem = read_lines(_case_files(suite, folder), context)
     changes.unreadable = changes.unreadable or problem
     old = _suite(root, folder, paths, subject, cases, settings)
@@ -176,8 +178,9 @@ def _prompt_paths(
     suite: Suite, base: MergeBase, root: Path, folder: Path, settings: Settings
 ) -> dict[str, Path]:
     """A file given by flag is compared with its earlier self, or else with the suite's own."""
-    paths = prompt_files(root, folder, settings)
-    own, earlier = prompt_files(suite.root, suite.folder, suite.settings), suite.skill_path
+    paths = prompt_files(root, folder, settings, _case_files(suite, folder))
+    sources = list({case.source: None for case in suite.all_cases})
+    own, earlier = prompt_files(suite.root, suite.folder, suite.settings, sources), suite.skill_path
     by_flag = earlier not in own.values() and base.place_of(earlier).is_file()
     if by_flag and (not paths or base.has_changed([earlier])):
         paths[next(iter(paths), suite.subject.main_file)] = base.place_of(earlier)
@@ -193,7 +196,8 @@ def _case_files(suite: Suite, folder: Path) -> list[Path]:
         today = suite.folder / path.relative_to(folder)
         if today in used:
             return path.suffix != ".py"
-        return is_case_file_name(path.name) and (reads_all or not today.exists())
+        is_ours = is_case_file_name(path.name) and (has_skill(folder) or not is_suite(folder))
+        return is_ours and (reads_all or not today.exists())
 
     return list(filter(counts, [*sorted(folder.glob("*")), *sorted(folder.glob("evals/*"))]))
 

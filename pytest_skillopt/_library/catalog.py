@@ -4,11 +4,18 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_skillopt._case_files import CASE_SUFFIXES, is_case_file_name, is_suite, suite_folder_of
+from pytest_skillopt._case_files import (
+    CASE_SUFFIXES,
+    has_skill,
+    is_case_file_name,
+    is_suite,
+    suite_folder_of,
+)
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._library.discovery import Found
 from pytest_skillopt._library.options import Options
 from pytest_skillopt._library.plugins import Plugins
+from pytest_skillopt._suites.readers.promptfoo_config import is_promptfoo
 from pytest_skillopt._suites.skill import skill_file_in
 from pytest_skillopt._suites.suite import Suite, case_files_in, gathering, load_suite, suite_name
 from pytest_skillopt._suites.unread_files import unread_files, unread_note
@@ -115,6 +122,10 @@ class Catalog:
 
     def _load(self, folder: Path) -> Suite:
         options = self._options
+        named = [path for path in options.paths if path.parent == folder and is_promptfoo(path)]
+        if named and not has_skill(folder):  # Each config has prompts of its own.
+            graders = self._plugins.extensions(folder).graders
+            return load_suite(options.root, folder, options.skill, named, options.flags, graders)
         if not (options.skill or is_suite(folder)):
             fix = (
                 "put the cases beside a SKILL.md or in its evals/, name a prompt file with "

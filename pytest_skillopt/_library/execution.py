@@ -25,6 +25,7 @@ from pytest_skillopt._modes.evaluate import Evaluate
 from pytest_skillopt._modes.job import Job
 from pytest_skillopt._modes.mcp import refuse_unnamed_config, unused_config_notes
 from pytest_skillopt._modes.mode import Mode
+from pytest_skillopt._modes.promptfoo import provider_notes
 from pytest_skillopt._modes.run import Run, WorkerGroup
 from pytest_skillopt._modes.skill_files import skill_file_notes, suite_for
 from pytest_skillopt._reports.report import Report
@@ -256,7 +257,7 @@ class Execution:
 
     def _file_notes(self, mode: Mode) -> list[str]:
         suite = mode.suite
-        notes = skill_file_notes(suite) + unused_config_notes(suite)
+        notes = skill_file_notes(suite) + unused_config_notes(suite) + provider_notes(suite)
         if not self.options.standalone and (names := unread_files(suite.folder, suite.all_cases)):
             notes.append(unread_note(names))
         mode.report.notes += notes

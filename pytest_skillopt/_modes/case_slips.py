@@ -27,7 +27,7 @@ def _unfilled(suite: Suite, cases: Sequence[Case]) -> Iterator[Problem]:
     given = {name: "" for case in suite.cases for name in case.vars or ()}
     if any(filled(text, given) != text for text in prompts.values()):
         for case in cases:
-            if case.vars is None and not (case.python or case.trigger):
+            if case.vars is None and not (case.python or case.trigger or case.template):
                 cause = "it has no `vars`, though other cases fill in the skill's placeholders"
                 yield Problem(case.source, cause, "give it `vars` too", case.line)
 

@@ -17,6 +17,7 @@ from pytest_skillopt._core.messages import Image, Tool
 from pytest_skillopt._evaluator import Rollout
 from pytest_skillopt._modes.case_slips import refuse_slips
 from pytest_skillopt._modes.mcp import hide_secrets_of, refuse_unusable
+from pytest_skillopt._modes.promptfoo import refuse_unnamed_target
 from pytest_skillopt._modes.roles import spec_for
 from pytest_skillopt._modes.run import Run
 from pytest_skillopt._modes.sandbox_check import refuse_without_sandbox
@@ -71,6 +72,7 @@ class Job:
         """By `Subject.target_key`."""
         self._former_judge: Model | None = None
 
+        refuse_unnamed_target(suite)
         self.suite = self._completed(suite)
         self.cases = [case for case in suite.cases if selected is None or case.id in selected]
         refuse_slips(self.suite, self.cases)
@@ -154,12 +156,12 @@ class Job:
 
     def _sample_request(self, case: Case) -> Request:
         """It has something of each kind that the case's requests will hold."""
-        has_images = any(turn.images for turn in case.all_turns)
+        has_images, template = any(turn.images for turn in case.all_turns), case.template
         return Request(
             purpose="target",
             system="",
             prompt=case.task,
-            history=case.messages,
+            history=template.render(template.texts).history if template else case.messages,
             images=(Image(b"", ""),) * has_images,
             tools=tuple(Tool(each.name) for each in (*self.settings.tools, *case.tools)),
             keep_session=case.most_turns > 1,

@@ -70,6 +70,10 @@ class TrainingFiles:
             if (exact or not names) and not self._matched(pattern):
                 cause = f"{pattern} matches no text file of the skill that the target gets"
                 raise _wrong(cause, f"name some of {listing(self._seed.texts)}")
+        if not names and self.trainable.templates and not self._patterns:
+            cause = "training edits files, and this prompt is written in promptfoo's config"
+            fix = "move it to prompt.txt, and write `prompts: [file://prompt.txt]`"
+            raise InputError(Problem(self._seed.main_file, cause, fix))
         if not names:
             raise _wrong("it leaves nothing to edit", f"add {self._seed.main_file}")
         if self._code and not self._sandboxed:

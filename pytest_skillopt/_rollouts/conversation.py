@@ -39,6 +39,8 @@ class Conversation:
     most_calls: int
     """Of the model, in one turn."""
     vars: Mapping[str, str] | None = None
+    is_rendered: bool = False
+    """`opening` is the whole request. It holds text under test, which no judge is shown."""
 
     tasks: list[str] = field(default_factory=list)
     responses: list[Response] = field(default_factory=list)
@@ -50,7 +52,8 @@ class Conversation:
     _calls_in_turn: int = 0
 
     def __post_init__(self) -> None:
-        self.lines += (ShownMessage(each.role, each.content) for each in self.opening.history)
+        history = () if self.is_rendered else self.opening.history
+        self.lines += (ShownMessage(each.role, each.content) for each in history)
 
     @property
     def is_plain(self) -> bool:
@@ -67,7 +70,7 @@ class Conversation:
         """The first request of the next turn."""
         return replace(
             self.opening,
-            prompt=task,
+            prompt=self.opening.prompt if self.is_rendered else task,
             images=tuple(images),
             files=files,
             history=(*self.opening.history, *self._said),

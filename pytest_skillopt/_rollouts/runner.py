@@ -11,7 +11,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pytest_skillopt._core.calls import Request, Response, SkillFolder
-from pytest_skillopt._core.errors import BudgetError, CaseError, SkilloptError, first_of
+from pytest_skillopt._core.errors import (
+    BudgetError,
+    CaseError,
+    InputError,
+    Problem,
+    SkilloptError,
+    first_of,
+)
 from pytest_skillopt._core.files import File, Files, read_files, write_files
 from pytest_skillopt._core.images import read_image
 from pytest_skillopt._core.messages import IMAGE_TOKENS, Image
@@ -31,6 +38,7 @@ from pytest_skillopt._rollouts.simulated_user import next_message
 from pytest_skillopt._rollouts.tools import skill_file_tool, with_tools
 from pytest_skillopt._suites.case import Case, Turn
 from pytest_skillopt._suites.marks import Marks
+from pytest_skillopt._suites.prompt_template import PromptTemplate
 from pytest_skillopt._suites.skill import MARKS_NAME, NO_SKILL, Subject
 from pytest_skillopt._suites.suite import Suite
 from skillopt_graders import Grade, Grader, GraderError, Reply
@@ -205,8 +213,11 @@ class Runner:
             history=draw.case.messages,
             keep_session=has_turns and not backend.takes_messages,
         )
+        if template := None if draw.case.lacks else draw.case.template:
+            opening = _with_template(opening, draw.case, template, subject)
         return Conversation(
             opening=opening,
+            is_rendered=template is not None,
             tools=with_tools(skill_file_tool(subject.files_on_demand), [*specs, *draw.case.tools]),
             most_calls=backend.spec.max_turns,
             vars=draw.case.vars,
@@ -455,3 +466,23 @@ def usual_calls(case: Case, subject: Subject) -> int:
     """Of the target. A turn with tools is taken to be one round of calls, and then the reply."""
     has_tools = case.tools or subject.tools or subject.files_on_demand
     return case.most_turns * (2 if has_tools else 1)
+
+
+def _with_template(
+    opening: Request, case: Case, template: PromptTemplate, subject: Subject
+) -> Request:
+    """Without the prompt under test, a probe sends the test's values alone."""
+    if subject is NO_SKILL and template.name in template.under_test:
+        return replace(opening, prompt=case.task)
+    blank = dict.fromkeys(template.under_test, "")
+    try:
+        system, history, prompt, _ = template.render(
+            blank if subject is NO_SKILL else subject.prompts
+        )
+    except ValueError as error:
+        cause = f"case {case.id} cannot be sent: {error}"
+        raise InputError(Problem(template.name, cause, "correct the prompt")) from None
+    if case.sends_the_subject:
+        opening = replace(opening, system=subject.instructions, skill=None)
+    system = "\n\n".join(filter(None, [opening.system, system]))
+    return replace(opening, system=system, history=history, prompt=prompt)

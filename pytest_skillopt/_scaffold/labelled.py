@@ -23,7 +23,7 @@ def labelled_cases(
 ) -> NewCases:
     if not (rows := recipe.examples(path)):
         raise InputError(Problem(path, "the file has no rows", "name the file that holds the data"))
-    notes = []
+    notes: list[str] = []
     flaws: dict[str, Callable[[Example], object]] = {
         "a secret, which must not reach git": lambda row: any(
             map(holds_secret, (row.input, row.label, *row.criteria))

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from pytest_skillopt._core.calls import Checkout
 from pytest_skillopt._core.files import File, read_file
 from pytest_skillopt._core.messages import Message
+from pytest_skillopt._suites.prompt_template import PromptTemplate
 from pytest_skillopt._suites.tools import ToolSpec
 from skillopt_graders import Grader
 from skillopt_graders.internal import All, Need
@@ -58,6 +59,8 @@ class Case:
     """It writes those messages instead, and `grader` then grades the whole conversation."""
     vars: Mapping[str, str] | None = None
     """For the skill's placeholders. The case's own texts are already filled in."""
+    template: PromptTemplate | None = None
+    """It makes the request, and `task` then only stands for it."""
     tools: tuple[ToolSpec, ...] = ()
     trigger: bool = False
     """The agent decides whether to load the skill."""
@@ -107,7 +110,12 @@ class Case:
     @property
     def input_paths(self) -> list[Path]:
         images = (path for turn in self.all_turns for path in turn.images.values())
-        return [*self.files.values(), *images]
+        return [*self.files.values(), *images, *(self.template.files if self.template else ())]
+
+    @property
+    def sends_the_subject(self) -> bool:
+        """What is under test is in its template, so it is not sent as a skill too."""
+        return bool(self.template and self.template.under_test)
 
     @cached_property
     def further_inputs(self) -> tuple[str, ...]:
@@ -120,6 +128,7 @@ class Case:
             self.simulated_user and asdict(self.simulated_user),
             self.vars,
             [tool.model_dump() for tool in self.tools],
+            *(self.template.own_inputs if self.template else ()),
         ]
         if not any(inputs):
             return ()

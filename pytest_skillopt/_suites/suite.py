@@ -11,12 +11,13 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from pytest_skillopt._case_files import is_case_file_name, suite_folder_of
+from pytest_skillopt._case_files import is_case_file_name, promptfoo_configs_in, suite_folder_of
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.files import list_files, read_files
 from pytest_skillopt._core.places import absolute, relative_path
 from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.readers import ReadContext, read_cases
+from pytest_skillopt._suites.readers.promptfoo_config import Config, inline_prompt, is_promptfoo
 from pytest_skillopt._suites.recorded_splits import RecordedSplits
 from pytest_skillopt._suites.references import ReferenceReader, referenced_by
 from pytest_skillopt._suites.settings import Settings
@@ -153,6 +154,8 @@ class Suite:
     @property
     def skill_folder(self) -> Path | None:
         """None for a lone prompt file. Whatever lies around its cases is no part of it."""
+        if self.all_cases and all(case.sends_the_subject for case in self.all_cases):
+            return None
         own = self.skill_path == skill_file_in(self.skill_path.parent)
         folder = self.skill_path.parent if own else self.folder
         return folder if skill_file_in(folder) else None
@@ -207,7 +210,12 @@ def slug_of(name: str) -> str:
 
 def case_files_in(folder: Path) -> list[Path]:
     paths = [*sorted(folder.iterdir()), *sorted(folder.glob("evals/*"))]
-    return [path for path in paths if is_case_file_name(path.name) and suite_folder_of(path)]
+    return [path for path in paths if is_case_file_name(path.name) and _is_of(folder, path)]
+
+
+def _is_of(folder: Path, path: Path) -> bool:
+    """Unless the folder has a skill, a promptfoo config in its evals/ is a suite of its own."""
+    return (home := suite_folder_of(path)) is not None and home != folder.absolute() / "evals"
 
 
 def load_settings(root: Path, folder: Path, flags: Sequence[Layer]) -> Settings:
@@ -231,7 +239,7 @@ def load_suite(
     skill, paths = Subject(folder.name, ""), {}
     with gathering(problems):
         settings = load_settings(root, folder, flags)
-        paths = prompt_files(root, folder, settings)
+        paths = prompt_files(root, folder, settings, case_files)
     if skill_path and skill_path != skill_file_in(folder):
         paths[next(iter(paths), skill_path.name)] = skill_path
     elif skill_path and not paths:
@@ -243,9 +251,10 @@ def load_suite(
             fix = "put the cases beside a SKILL.md, or name the prompt as `skill` in skillopt.yaml"
             raise InputError(Problem(folder, "there is no SKILL.md for these cases", fix))
     with gathering(problems):
-        cases = read_case_files(case_files, ReadContext(root, folder, skill.name, grader_types))
+        context = ReadContext(root, folder, skill.name, grader_types, tuple(skill.prompts))
+        cases = read_case_files(case_files, context)
     if problems:
-        raise InputError(*problems)
+        raise InputError(*dict.fromkeys(problems))
     return Suite(
         root=root,
         folder=folder,
@@ -258,9 +267,14 @@ def load_suite(
     )
 
 
-def prompt_files(root: Path, folder: Path, settings: Settings) -> dict[str, Path]:
-    """By name, the main one first: those of the `skill` setting, or else the folder's SKILL.md."""
+def prompt_files(
+    root: Path, folder: Path, settings: Settings, case_files: Sequence[Path] = ()
+) -> dict[str, Path]:
+    """By name, the main one first: those of `skill`, the folder's SKILL.md, or promptfoo's."""
     own = skill_file_in(folder)
+    if not (own or settings.skill):
+        configs = filter(is_promptfoo, case_files or promptfoo_configs_in(folder))
+        return dict(each for c in configs for each in Config(c, root, folder).subject_files.items())
     shared = own and settings.skill and folder != root and load_settings(root, root, ()).skill
     if not settings.skill or settings.skill == shared:
         return {"SKILL.md": own} if own else {}
@@ -280,15 +294,21 @@ def prompt_files(root: Path, folder: Path, settings: Settings) -> dict[str, Path
 
 
 def read_prompts(paths: Mapping[str, Path], default_name: str) -> Subject:
+    def read(path: Path) -> Subject:
+        text = inline_prompt(path)
+        return read_skill(path, default_name) if text is None else Subject(default_name, text)
+
     main, *others = paths
-    texts = {name: read_skill(paths[name], default_name).text for name in others}
-    return replace(read_skill(paths[main], default_name), main_file=main, other_prompts=texts)
+    texts = {name: read(paths[name]).text for name in others}
+    return replace(read(paths[main]), main_file=main, other_prompts=texts)
 
 
 def read_case_files(paths: Sequence[Path], context: ReadContext) -> tuple[Case, ...]:
     problems: list[Problem] = []
     cases: dict[str, Case] = {}
-    for path in paths:
+    for path in sorted(paths, key=lambda path: not is_promptfoo(path)):
+        if any(path in case.template.files for case in cases.values() if case.template):
+            continue  # It holds a promptfoo config's tests, under a name such as cases.yaml.
         with gathering(problems):
             for case in read_cases(path, context):
                 with gathering(problems):

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -13,6 +13,7 @@ from pytest_skillopt._case_files import is_case_file_name
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.places import is_reserved_on_windows
 from pytest_skillopt._suites.file_kinds import is_code
+from pytest_skillopt._suites.prompt_template import PromptTemplate
 from pytest_skillopt._suites.references import is_private
 from pytest_skillopt._suites.skill import is_never_part
 from pytest_skillopt._suites.sources import find_sources
@@ -33,6 +34,8 @@ class TrainableFiles:
     """Given a new file's name and text. None if no file may be created."""
     patterns: Sequence[str] = ()
     """The globs that a new file's name must match, if the user gave any."""
+    templates: Collection[PromptTemplate] = ()
+    """One for each promptfoo prompt, which must still render after an edit."""
 
 
 def trainable_files(suite: Suite, *, sandboxed: bool) -> TrainableFiles:
@@ -45,6 +48,12 @@ def trainable_files(suite: Suite, *, sandboxed: bool) -> TrainableFiles:
         return name in subject.prompts or is_document(name, subject.texts[name])
 
     chosen = list(filter(is_chosen, subject.texts))
+    templates = {(t.name, t.part): t for c in suite.cases if (t := c.template) and t.under_test}
+    if templates and folder is None:
+        used = {name for each in templates.values() for name in each.under_test}
+        inline = dict.fromkeys(sorted(used - suite.prompt_paths.keys()), "it is in the config")
+        chosen = [name for name in chosen if name in used and name not in inline]
+        return TrainableFiles(chosen, inline, templates=list(templates.values()))
     if folder is None:
         return TrainableFiles(chosen)
     rules = _FolderRules(suite, folder, sandboxed)
@@ -59,6 +68,7 @@ def trainable_files(suite: Suite, *, sandboxed: bool) -> TrainableFiles:
         locked=locked,
         why_not_create=rules.why_not_create if has_folder else None,
         patterns=patterns or (),
+        templates=list(templates.values()),
     )
 
 

@@ -266,6 +266,11 @@ class Editor:
         filled = "" if code or part.kind == "block" else self.files.get(file, "")
         if damage := placeholder_damage(filled, edited, style):
             raise RefusedError(damage)
+        for template in self.trainable.templates:
+            if file in template.under_test and (
+                why := template.damage(skill.prompts, file, edited)
+            ):
+                raise RefusedError(why)
         most = self.max_tokens(file)
         if estimate_tokens(clean(edited)) > max(most, estimate_tokens(clean(text))):
             name = "the skill" if file == skill.main_file else file

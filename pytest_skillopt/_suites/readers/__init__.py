@@ -13,6 +13,7 @@ from pytest_skillopt._suites.readers.document import Document, read_document
 from pytest_skillopt._suites.readers.evals import CHECK_KEYS, EvalsReader, looks_like_a_check
 from pytest_skillopt._suites.readers.gbrain import GbrainReader
 from pytest_skillopt._suites.readers.native import NativeReader
+from pytest_skillopt._suites.readers.promptfoo_config import is_promptfoo
 from pytest_skillopt._suites.readers.record import ReadContext, all_that_lacks, brief
 from pytest_skillopt._suites.readers.sleep_tasks import SleepTasksReader, case_from_task
 from pytest_skillopt._suites.readers.triggers import TriggerReader
@@ -31,6 +32,10 @@ class _Reader(Protocol):
 
 def read_cases(path: Path, context: ReadContext) -> list[Case]:
     """The file's cases, or one InputError that lists all that is wrong with it."""
+    if is_promptfoo(path):
+        from pytest_skillopt._suites.readers.promptfoo import read_promptfoo  # Jinja loads slowly.
+
+        return read_promptfoo(path, context)
     return _cases_in(read_document(path), context)
 
 

@@ -43,6 +43,8 @@ class ReadContext:
     skill_dir: Path
     skill_name: str
     grader_types: Mapping[str, type[Grader]]
+    prompt_names: tuple[str, ...] = ()
+    """Those of the subject."""
 
 
 def _filled(text: str) -> str:
