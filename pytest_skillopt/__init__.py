@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 _HOMES = {
-    "_api.functions": ("evaluate", "gate", "probe", "train"),
+    "_api.functions": ("compare", "evaluate", "gate", "probe", "train"),
     "_backends.base": ("Backend",),
     "_core.calls": ("Request", "Response"),
     "_core.errors": ("BackendError", "FatalError", "InputError", "SkilloptError", "TransientError"),
@@ -18,7 +18,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from pytest_skillopt._api.functions import evaluate, gate, probe, train
+    from pytest_skillopt._api.functions import compare, evaluate, gate, probe, train
     from pytest_skillopt._backends.base import Backend
     from pytest_skillopt._core.calls import Request, Response
     from pytest_skillopt._core.errors import (
@@ -60,6 +60,7 @@ __all__ = [
     "SkilloptError",
     "Tool",
     "TransientError",
+    "compare",
     "evaluate",
     "gate",
     "probe",

@@ -9,6 +9,7 @@ MODES = {
     "gate": ("--skillopt-gate", "fail if a change makes a skill really worse"),
     "shrink": ("--skillopt-shrink", "make the skill smaller, and no worse on held-out cases"),
     "coverage": ("--skillopt-coverage", "take rules out of the skill, and see which cases break"),
+    "compare": ("--skillopt-compare", "score each --skill on each --target, side by side"),
 }
 
 _VALUES = {
@@ -34,3 +35,11 @@ FLAGS: dict[str, dict[str, Any]] = {
     **{name: {"action": "store_true", "help": about} for name, about in _SWITCHES.items()},
 }
 """What argparse needs to know of each."""
+COMPARED = ("target", "skill")
+"""A comparison takes these any number of times."""
+
+
+def flags_of(mode: str) -> dict[str, dict[str, Any]]:
+    several = COMPARED if mode == "compare" else ()
+    repeatable = {"action": "append", "help": "one of those to compare; repeatable"}
+    return {name: each | repeatable if name in several else each for name, each in FLAGS.items()}

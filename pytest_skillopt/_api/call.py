@@ -1,7 +1,7 @@
 """One call of a public function, from its arguments to its report."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
@@ -10,7 +10,7 @@ from typing import Any
 
 from pytest_skillopt._api.progress import progress_of
 from pytest_skillopt._api.python_tests import python_test_notes
-from pytest_skillopt._api.suites import AnyPath, Cases, Given, Skill, as_path
+from pytest_skillopt._api.suites import AnyPath, Cases, Given, Skill, as_path, compared_skill
 from pytest_skillopt._backends.registry import BackendFactory
 from pytest_skillopt._core.errors import InputError, Problem, SkilloptError
 from pytest_skillopt._core.files import make_private_folder
@@ -26,7 +26,7 @@ from pytest_skillopt._suites.settings import ROLES, Settings
 from pytest_skillopt._suites.settings_files import Layer
 from pytest_skillopt._suites.suite import slug_of, suite_name
 
-_ARGUMENTS = ("suite", "cases", "out", "fresh", "progress")
+_ARGUMENTS = ("suite", "cases", "out", "fresh", "progress", "targets", "skills")
 
 
 def call(
@@ -39,10 +39,21 @@ def call(
     progress: bool,
     settings: Mapping[str, Any],
     base: str | None = None,
+    targets: Sequence[object] = (),
+    skills: Sequence[object] = (),
 ) -> Report:
     with errors_for_python():
+        for name, several in (("targets", targets), ("skills", skills)):
+            if not isinstance(several, list | tuple):
+                raise InputError(Problem(name, "it is not a list", f"write {name}=[...]"))
+        if targets and settings.get("target"):
+            raise InputError(Problem("target", "`targets` is given too", "put it in that list"))
+        compared = list(map(compared_skill, skills))
+        if suite is None and skill is None and compared:
+            skill = compared[0]
         given = Given.of(suite, skill, cases)
-        layer, backends = _layer("evaluate" if mode == "test" else mode, settings)
+        name = "evaluate" if mode == "test" else mode
+        (layer, *by_target), backends = _layers(name, settings, targets)
         config = config_for([given.folder])
         plugins = Plugins(config.root)
         options = Options(
@@ -51,6 +62,8 @@ def call(
             paths=[given.case_file or given.folder],
             flags=[layer, *given.layers],
             skill=given.skill_file,
+            targets=by_target,
+            skills=compared,
             standalone=cases is not None,
             base=base,
             fresh=fresh,
@@ -85,15 +98,22 @@ def _run(
     return report
 
 
-def _layer(name: str, settings: Mapping[str, Any]) -> tuple[Layer, dict[str, BackendFactory]]:
-    """None stands for a setting that was not given, so it never lifts a cap of the project's."""
+def _layers(
+    name: str, settings: Mapping[str, Any], targets: Sequence[object]
+) -> tuple[list[Layer], dict[str, BackendFactory]]:
+    """The settings' layer, then one for each target of a comparison.
+
+    None stands for a setting that was not given, so it never lifts a cap of the project's.
+    """
     for key in sorted(settings.keys() - Settings.model_fields.keys()):
         if meant := get_close_matches(key, _ARGUMENTS, n=1, cutoff=0.8):
             fix = f"did you mean {meant[0]!r}?"
             raise InputError(Problem(f"{name}()", f"unknown argument {key!r}", fix))
     values = {k: v for k, v in settings.items() if v is not None or k not in Settings.model_fields}
+    compared = {f"target {number}": each for number, each in enumerate(targets, 1)}
+    values |= compared
     functions: dict[str, Callable[..., Any]] = {
-        role: values[role] for role in ROLES if callable(values.get(role))
+        role: values[role] for role in (*ROLES, *compared) if callable(values.get(role))
     }
     backends: dict[str, BackendFactory] = {}
     if functions:
@@ -101,7 +121,8 @@ def _layer(name: str, settings: Mapping[str, Any]) -> tuple[Layer, dict[str, Bac
 
         specs, backends = as_models(functions)
         values |= {role: spec.model for role, spec in specs.items()}
-    return Layer(f"{name}()", values), backends
+    by_target = [Layer("targets", {"target": values.pop(role)}) for role in compared]
+    return [Layer(f"{name}()", values), *by_target], backends
 
 
 @contextmanager

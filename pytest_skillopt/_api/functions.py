@@ -1,9 +1,10 @@
-"""The four public functions. Bad input raises `InputError`, and every verdict is returned."""
+"""The public functions. Bad input raises `InputError`, and every verdict is returned."""
 
+from collections.abc import Mapping, Sequence
 from typing import Unpack
 
 from pytest_skillopt._api.call import call
-from pytest_skillopt._api.keywords import SettingKeywords
+from pytest_skillopt._api.keywords import Model, SettingKeywords
 from pytest_skillopt._api.suites import AnyPath, Cases, Skill
 from pytest_skillopt._reports.report import Report
 
@@ -74,3 +75,23 @@ def gate(
     The other arguments are those of `evaluate`.
     """
     return call("gate", **locals())
+
+
+def compare(
+    suite: AnyPath | None = None,
+    *,
+    targets: Sequence[Model] = (),
+    skills: Sequence[AnyPath | Mapping[str, str]] = (),
+    skill: Skill | None = None,
+    cases: Cases | None = None,
+    out: AnyPath | None = None,
+    fresh: bool = False,
+    progress: bool = True,
+    **settings: Unpack[SettingKeywords],
+) -> Report:
+    """Score no skill, the suite's own and each of `skills` on each of `targets`.
+
+    The report's `summary` says whether one can replace another, and `compare` holds the table.
+    The other arguments are those of `evaluate`.
+    """
+    return call("compare", **locals())

@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any, Self
 
 from pytest_skillopt._case_files import CASE_SUFFIXES, is_suite, suite_folder_of
-from pytest_skillopt._core.errors import InputError, Problem, did_you_mean
+from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.places import absolute
 from pytest_skillopt._library.catalog import NO_SUITES, Catalog, ChosenSuite
 from pytest_skillopt._library.options import Options, skill_option
 from pytest_skillopt._library.plugins import Plugins
+from pytest_skillopt._modes.given_texts import with_given_texts
 from pytest_skillopt._suites.in_memory import checked_prompts, suite_of_texts, with_cases
 from pytest_skillopt._suites.model_spec import ModelSpec
 from pytest_skillopt._suites.readers import ReadContext, read_dicts
 from pytest_skillopt._suites.readers.other_formats import wrong_format
 from pytest_skillopt._suites.settings_files import Layer
 from pytest_skillopt._suites.suite import Suite, load_settings, read_case_files
-from pytest_skillopt._training.new_files import mentions
 from skillopt_graders import Grader
 
 AnyPath = str | os.PathLike[str]
@@ -96,23 +96,14 @@ class Given:
         paths = [] if options.standalone else options.paths
         suite = Catalog(replace(options, paths=paths), plugins).suite(self.folder)
         assert suite
-        if self.prompts is None:
-            return suite
-        own = suite.subject
-        texts = {own.main_file: self.prompts} if isinstance(self.prompts, str) else self.prompts
-        files = {name: text for name, text in texts.items() if name not in own.prompts}
-        if unknown := sorted(name for name in files if not _is_of_skill(name, suite, texts)):
-            cause = f"the suite has no prompt {unknown[0]!r}"
-            raise _wrong("skill", cause, did_you_mean(unknown[0], own.prompts))
-        return replace(suite, subject=own.with_texts(texts), given_files=files)
+        return suite if self.prompts is None else with_given_texts(suite, self.prompts)
 
 
-def _is_of_skill(name: str, suite: Suite, texts: Mapping[str, str]) -> bool:
-    """A file in the skill's folder, or a new one that the skill names, as in `best_files`."""
-    if suite.skill_folder is None:
-        return False
-    naming = (suite.subject.prompts | dict(texts)).values()
-    return (suite.skill_folder / name).is_file() or any(mentions(text, name) for text in naming)
+def compared_skill(skill: object) -> Path | str | dict[str, str]:
+    """One of the `skills` of `compare`. A str that names a file could not be meant as a text."""
+    is_named = isinstance(skill, str) and "\n" not in skill and os.path.exists(skill)  # noqa: PTH110
+    is_path = is_named or isinstance(skill, os.PathLike)
+    return as_path(skill, "skills") if is_path else checked_prompts(skill)
 
 
 def as_path(value: object, name: str) -> Path:

@@ -94,6 +94,7 @@ def _parser() -> argparse.ArgumentParser:
         *(review, audit, adopt, suite_commands.GATE),
         suite_commands.COVERAGE,
         suite_commands.SHRINK,
+        suite_commands.COMPARE,
         *(sleep, cache),
     ):
         module.add_parser(commands)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_skillopt._cli import launcher
-from pytest_skillopt._flags import FLAGS, MODES
+from pytest_skillopt._flags import FLAGS, MODES, flags_of
 
 _PATHS = (
     "A PATH is a suite, or a folder to search for suites (default: this one). Other arguments, "
@@ -31,7 +31,7 @@ class SuiteCommand:
         )
         parser.set_defaults(run=partial(self._run, parser), passed_on=[], base=None)
         parser.set_defaults(**{"no-model": False})
-        for name, keywords in FLAGS.items():
+        for name, keywords in flags_of(self.name).items():
             if _ONLY_FOR.get(name, self.name) == self.name:
                 parser.add_argument(f"--{name}", f"--skillopt-{name}", dest=name, **keywords)
         about = "these cases alone, for a --skill that is not laid out as a suite"
@@ -50,4 +50,4 @@ class SuiteCommand:
 
 
 TEST, PROBE, TRAIN, GATE = map(SuiteCommand, ("test", "probe", "train", "gate"))
-COVERAGE, SHRINK = map(SuiteCommand, ("coverage", "shrink"))
+COVERAGE, SHRINK, COMPARE = map(SuiteCommand, ("coverage", "shrink", "compare"))

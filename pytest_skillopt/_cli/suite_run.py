@@ -40,7 +40,8 @@ def run_suites(given: dict[str, Any], words: Sequence[str], cases: Path | None) 
     """`given` holds our flags' values by name, and `words` the rest of the command line."""
     given["standalone"] = cases is not None
     if cases:
-        out = _standalone_out(cases := absolute(cases), given["skill"])
+        skill = given["skill"][0] if isinstance(given["skill"], list) else given["skill"]
+        out = _standalone_out(cases := absolute(cases), skill)
         given["out"], words = given["out"] or out, [str(cases), *words]
     if any(word.startswith(("-", "@")) or "::" in word for word in words):
         return _through_pytest(given, words)

@@ -7,6 +7,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel
 
+from pytest_skillopt._core.text import count
 from pytest_skillopt._evaluator import Rollout, pass_rate
 from pytest_skillopt._gate.comparison import gain_between
 from pytest_skillopt._gate.statistics import ALPHA, Gain
@@ -70,7 +71,7 @@ def partial_credit(rollouts: Sequence[Rollout]) -> float:
 
 def points(share: float) -> str:
     """Rounded up, since it is a bound."""
-    return f"{math.ceil(round(100 * share, 6))} points"
+    return count(math.ceil(round(100 * share, 6)), "point")
 
 
 def _bound(mean: float, end: float, cases: int) -> float:

@@ -25,7 +25,7 @@ SETTING_OF: dict[Measure, str] = {
 _CRITICAL_T = {3: 11.2, 5: 5.4, 8: 3.9}
 """After so many rounds, Student's t at 0.4%, 0.3% and 0.3%: a limit's error rate is 1%."""
 _MOST_ROUNDS = max(_CRITICAL_T)
-_SAME_TIME = 900
+SAME_TIME = 900
 """Calls that finished within this many seconds of each other count as timed together."""
 _FORMATS = {"tokens": "{}", "cost": "${}", "latency": "{} s"}
 
@@ -151,7 +151,7 @@ def _means(measure: Measure, pairs: _Round) -> tuple[float, float] | None:
 
 
 def _timed_together(pairs: _Round) -> bool:
-    return all(abs(base.finished - head.finished) <= _SAME_TIME for base, head in pairs)
+    return all(abs(base.finished - head.finished) <= SAME_TIME for base, head in pairs)
 
 
 def _change(

@@ -114,7 +114,11 @@ class Catalog:
     def _borrowers(self, folder: Path) -> list[Path]:
         """The case files of a named folder that has no skill but the one given by flag."""
         options = self._options
-        if not options.skill or folder not in options.paths or not folder.is_dir():
+        if (
+            not (options.skill or options.skills)
+            or folder not in options.paths
+            or not folder.is_dir()
+        ):
             return []
         if suite_folder_of(folder / "cases.jsonl"):
             return []
@@ -126,7 +130,8 @@ class Catalog:
         if named and not has_skill(folder):  # Each config has prompts of its own.
             graders = self._plugins.extensions(folder).graders
             return load_suite(options.root, folder, options.skill, named, options.flags, graders)
-        if not (options.skill or is_suite(folder)):
+        given = options.skill if is_suite(folder) else options.spare_skill
+        if not (given or is_suite(folder)):
             fix = (
                 "put the cases beside a SKILL.md or in its evals/, name a prompt file with "
                 "`skill:` in a skillopt.yaml beside them, or pass --skillopt-skill=PATH"
@@ -139,6 +144,6 @@ class Catalog:
         ]
         if not options.standalone:
             files = [*dict.fromkeys([*case_files_in(folder), *self._borrowers(folder), *files])]
-        skill = options.skill or skill_file_in(folder)
+        skill = given or skill_file_in(folder)
         graders = self._plugins.extensions(folder).graders
         return load_suite(options.root, folder, skill, files, options.flags, graders)

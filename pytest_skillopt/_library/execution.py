@@ -34,8 +34,9 @@ from pytest_skillopt._rollouts.budget import NO_CAPS
 from pytest_skillopt._rollouts.pool import fulfil
 from pytest_skillopt._rollouts.runner import PythonTests
 from pytest_skillopt._suites.case import Case
+from pytest_skillopt._suites.settings import Settings
 from pytest_skillopt._suites.skill import read_skill, skill_file_in
-from pytest_skillopt._suites.suite import Suite, case_files_in, load_suite
+from pytest_skillopt._suites.suite import Suite, case_files_in, load_settings, load_suite
 from pytest_skillopt._suites.unread_files import unread_files, unread_note
 
 if TYPE_CHECKING:
@@ -107,7 +108,8 @@ class Execution:
         worker_group: WorkerGroup | None = None,
     ) -> None:
         """Make each suite's mode, calling no model. The error lists what keeps any from running."""
-        options, settings = self.options, [each.suite.settings for each in suites]
+        options = self.options
+        settings = [found for each in suites for found in self._settings_by_target(each.suite)]
         self._run = Run(
             options.root,
             settings,
@@ -209,9 +211,11 @@ class Execution:
             fix = "set `target` in skillopt.yaml, or pass --skillopt-target"
             raise InputError(Problem("target", cause, fix))
         extensions = self._plugins.extensions(suite.folder)
+        by_target = self._settings_by_target(suite)
         job = Job(
             self._run,
-            suite,
+            # One judge grades a whole comparison: the suite's usual one, if its target takes part.
+            suite if suite.settings in by_target else replace(suite, settings=by_target[0]),
             out=out_folder(options, suite.name),
             selected=chosen.selected if options.mode in ("test", "gate") else None,
             backends={**extensions.backends, **backends},
@@ -235,6 +239,10 @@ class Execution:
             from pytest_skillopt._modes.coverage import Coverage
 
             return Coverage(job, options.no_model)
+        if options.mode == "compare":
+            from pytest_skillopt._modes.compare import Compare
+
+            return Compare(job, by_target, options.skills)
         if options.mode == "probe":
             from pytest_skillopt._modes.probe import Probe
 
@@ -244,6 +252,14 @@ class Execution:
             own_suite = replace(suite, subject=suite.subject.with_text(text))
             return Probe(job, own_skill=suite_for(job.model("target").backend, own_suite).subject)
         return Evaluate(job)
+
+    def _settings_by_target(self, suite: Suite) -> list[Settings]:
+        """With each target of a comparison in turn. Any other run has only the suite's own."""
+        layers = ([each, *self.options.flags] for each in self.options.targets)
+        targets = (load_settings(suite.root, suite.folder, each).target for each in layers)
+        return [suite.settings.model_copy(update={"target": t}) for t in targets] or [
+            suite.settings
+        ]
 
     def _sibling_cases(self, suite: Suite) -> dict[str, Sequence[Case]]:
         """For the training of a description, which must leave their requests alone."""

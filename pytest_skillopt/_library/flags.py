@@ -21,6 +21,13 @@ def options_from(
     typed: Mapping[str, Any] | None = None,
 ) -> Options:
     """`given` is by flag name. Where some came from `addopts`, those that were `typed` win."""
+    targets, skills = [], []
+    if given["mode"] == "compare":
+        targets = [
+            flag_layer(f"target={each}", "--skillopt-target") for each in given["target"] or ()
+        ]
+        skills = [absolute(Path(each)) for each in given["skill"] or ()]
+        given = {**given, "target": None, "skill": None}
     values = [(name, given[name]) for name in _SETTINGS if given[name] is not None]
     return Options(
         root=root,
@@ -28,6 +35,8 @@ def options_from(
         paths=paths,
         flags=[*_layers(given), *_layers(typed or {})],
         skill=skill_option(absolute(Path(given["skill"]))) if given["skill"] else None,
+        targets=targets,
+        skills=list(dict.fromkeys(skills)),
         out=Path(given["out"] or root / OUT_FOLDER).resolve(),
         standalone=given["standalone"],
         base=given["base"],

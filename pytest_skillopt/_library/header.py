@@ -17,6 +17,7 @@ def header_lines(modes: Sequence[Mode], dry_run: bool) -> Iterator[str]:
     models = None
     for mode in modes:
         described = [f"skillopt {role}: {mode.job.describe(role)}" for role in ROLES]
+        del described[: mode.name == "compare"]  # Its plan names each target.
         if described != models:
             yield from map(redacted, models := described)
         plan = mode.plan()

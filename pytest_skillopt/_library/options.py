@@ -1,6 +1,6 @@
 """What a run was asked to do, whoever asked."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,6 +23,10 @@ class Options:
     """Settings that override the files'. The last wins."""
     skill: Path | None = None
     """The file to use in place of each suite's main prompt."""
+    targets: Sequence[Layer] = ()
+    """For a comparison, what names each target."""
+    skills: Sequence[Path | str | Mapping[str, str]] = ()
+    """For a comparison, the skills besides the suite's own: files, folders or texts."""
     out: Path | None = None
     """Where each suite's output folder goes. Without it, nothing is written."""
     standalone: bool = False
@@ -34,6 +38,12 @@ class Options:
     no_model: bool = False
     train_flags: Sequence[str] = ()
     """The flags with which `skillopt train` would have the same models and caps."""
+
+    @property
+    def spare_skill(self) -> Path | None:
+        """The skill for cases that have none of their own."""
+        first = self.skills[0] if self.skills else None
+        return self.skill or (skill_option(first) if isinstance(first, Path) else None)
 
 
 def skill_option(path: Path) -> Path:

@@ -3,13 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from pytest_skillopt._core.messages import IMAGE_TOKENS, text_of
 from pytest_skillopt._core.text import estimate_tokens
 from pytest_skillopt._evaluator import draws_of
-from pytest_skillopt._modes.mode import Mode
+from pytest_skillopt._modes.mode import Mode, Plan
 from pytest_skillopt._rollouts.runner import judge_calls, usual_calls
 from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.skill import NO_SKILL, Subject
@@ -88,25 +88,25 @@ class Estimate:
 
 def estimate(modes: Iterable[Mode]) -> Estimate:
     total = Estimate()
-    for mode in modes:
-        job, plan = mode.job, mode.plan()
+    for mode, plan, subject in (share for each in modes for share in _shares(each)):
+        job = mode.job
         total.has_tests |= any(case.python for case in job.suite.cases)
-        subject = job.suite.subject
         total.has_tools |= any(usual_calls(c, subject) > c.most_turns for c in job.suite.cases)
         most = calls_by_role(
             job.suite.cases,
             rollouts=plan.most_rollouts,
             optimizer_calls=plan.most_optimizer_calls,
             subject=subject,
-            skill_tokens=estimate_tokens(job.suite.subject.chat_prompt),
+            skill_tokens=estimate_tokens(subject.chat_prompt),
             minibatch=mode.settings.minibatch_size or mode.settings.batch_size,
-            longest_reply=job.runner.reply_tokens,
+            longest_reply=job.runner.reply_tokens_of(subject),
             further_judge_calls=plan.further_judge_calls,
         )
         for role, calls in most.items():
             if not calls.count:
                 continue
-            model, sent = job.model(role), calls.sent
+            model = job.runner.target_of(subject) if role == "target" else job.model(role)
+            sent = calls.sent
             if role == "optimizer":
                 sent = min(sent, (model.context_window or _WINDOW) // 2)
             received = calls.received if role == "target" else model.reply_tokens(purpose=role)
@@ -120,12 +120,24 @@ def estimate(modes: Iterable[Mode]) -> Estimate:
 
 def usual_paid_calls(mode: Mode) -> int:
     """What a run will likely pay for, with an agent's rollout counted as several calls."""
-    plan, models = mode.plan(), mode.job.models
+    return sum(_usual_paid_calls(*share) for share in _shares(mode))
+
+
+def _shares(mode: Mode) -> list[tuple[Mode, Plan, Subject]]:
+    """Each subject's part of the plan, since each may have a target with its own price."""
+    plan = mode.plan()
+    subjects = plan.subjects or [mode.suite.subject]
+    most, usual = (each // len(subjects) for each in (plan.most_rollouts, plan.usual_rollouts))
+    return [(mode, replace(plan, most_rollouts=most, usual_rollouts=usual), s) for s in subjects]
+
+
+def _usual_paid_calls(mode: Mode, plan: Plan, subject: Subject) -> int:
+    models = mode.job.models | {"target": mode.job.runner.target_of(subject)}
     usual = calls_by_role(
         mode.cases(),
         rollouts=plan.usual_rollouts - (_stored(mode) if mode.name == "test" else 0),
         optimizer_calls=plan.most_optimizer_calls // 2,
-        subject=mode.suite.subject,
+        subject=subject,
         further_judge_calls=plan.further_judge_calls,
     )
     weights = {"target": _AGENT_WEIGHT if models["target"].backend.agentic else 1}

@@ -60,6 +60,13 @@ class Holdout:
         return path is not None and record_splits(path, entries)
 
 
+def used_by_trainings(job: Job, reports: Sequence[Report]) -> RecordedSplits:
+    """The suite's own record, with that of these further trainings."""
+    earlier = _earlier_splits(job.suite, job.out)
+    more = dict.fromkeys(entry for each in reports for entry in _entries_in(each, job.suite))
+    return RecordedSplits(earlier.path, {**more, **earlier.lines})
+
+
 def _earlier_splits(suite: Suite, out: Path | None) -> RecordedSplits:
     """Where there is no file yet, the last training's report tells which cases it used."""
     if suite.splits_file and not suite.splits_file.exists():

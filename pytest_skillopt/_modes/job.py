@@ -67,7 +67,8 @@ class Job:
         self._scope = (suite.name, *(chosen if chosen != ids else ()))
         """What a `--fresh` run covers: the suite, or the cases that were chosen from it."""
 
-        self.suite = suite
+        self.suite = self.given_suite = suite
+        """`given_suite` stays without the files, target and sources that `suite` gets."""
         self._targets: dict[tuple[str, Path | None], Model] = {}
         """By `Subject.target_key`."""
         self._former_judge: Model | None = None
@@ -120,10 +121,10 @@ class Job:
             return f"{spec.model} (not available)"
         return f"{spec.model} ({model.backend.credential()})"
 
-    def obstacle(self, case: Case) -> Problem | None:
-        """Why a case can never run as things are."""
+    def obstacle(self, case: Case, on: Model | None = None) -> Problem | None:
+        """Why a case can never run as things are, by default on the suite's own target."""
         needs = case.needs
-        target = self.model("target").backend
+        target = (on or self.model("target")).backend
         if case.lacks:
             cause, fix = case.lacks, "fix the case"
         elif not target.agentic and (case.files or case.trigger or "agent" in needs):
@@ -141,8 +142,8 @@ class Job:
         fix += ", or leave it out with `exclude`"
         return Problem(case.source, f"case {case.id} cannot run: {cause}", fix, case.line)
 
-    def obstacles(self, cases: Sequence[Case]) -> list[Problem]:
-        return list(filter(None, map(self.obstacle, cases)))
+    def obstacles(self, cases: Sequence[Case], on: Model | None = None) -> list[Problem]:
+        return list(filter(None, (self.obstacle(case, on) for case in cases)))
 
     def refuse_obstacles(self, cases: Sequence[Case]) -> None:
         if problems := self.obstacles(cases):

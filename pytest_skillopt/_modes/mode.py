@@ -46,6 +46,8 @@ class Plan:
     most_optimizer_calls: int = 0
     further_judge_calls: int = 0
     """Besides those that grade the rollouts."""
+    subjects: Sequence[Subject] = ()
+    """Those that share the rollouts evenly, if they may have other targets than the suite's."""
 
 
 class Mode(ABC):

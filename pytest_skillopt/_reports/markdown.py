@@ -1,7 +1,7 @@
 """A report as Markdown, fit for a pull request or a job summary."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_skillopt._core.text import clip, count, fenced, listing, one_line, printable
 from pytest_skillopt._reports import phrases
@@ -31,6 +31,9 @@ def _lines(report: Report) -> Iterator[str]:
     yield f"# {escaped(report.suite)}: {report.outcome.replace('_', ' ')}\n"
     yield f"**{escaped(report.summary)}**\n"
     for line in outline(report):
+        if line.table:
+            yield from _table(line.table)
+            continue
         indent = "  " * line.depth
         yield f"{indent}- {escaped(line.text)}"
         if line.quote is not None:
@@ -45,6 +48,17 @@ def _lines(report: Report) -> Iterator[str]:
         yield from _cases(report)
     if diffs := diffs_by_file(report):
         yield from _diffs(diffs)
+
+
+def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """A row whose first cell is indented belongs to the one above, which is bold."""
+
+    def line(row: Sequence[str]) -> str:
+        mark = "**" if row[0][:1].strip() else ""
+        return f"| {' | '.join(mark + escaped(cell) + mark for cell in row)} |"
+
+    head, *body = map(line, rows)
+    yield from ("", head, "|---" * len(rows[0]) + "|", *body, "")
 
 
 def _diffs(diffs: Mapping[str, str]) -> Iterator[str]:
@@ -64,6 +78,8 @@ def _diffs(diffs: Mapping[str, str]) -> Iterator[str]:
 
 def _cases(report: Report) -> Iterator[str]:
     titles = {"train": "Test cases under the best skill", "gate": "Cases after the change"}
+    if report.compare:
+        titles["compare"] = f"Cases under {escaped(report.versions[0].label)}"
     yield f"\n## {titles.get(report.mode, 'Cases')}\n"
     broke = {flip.case for flip in report.gate.broke} if report.gate else set()
     missed = [case for case in report.cases if case.status != "passed"]

@@ -27,6 +27,8 @@ class Line:
     """Someone's text, shown whole under the line."""
     to_paste: bool = False
     """The quote is ours, for the user to copy."""
+    table: Sequence[Sequence[str]] = ()
+    """Rows to show in place of `text`. The first has the headings."""
 
 
 def outline(report: Report) -> Iterator[Line]:
@@ -40,6 +42,9 @@ def outline(report: Report) -> Iterator[Line]:
         yield from _gate(report, report.gate)
     if report.probe:
         yield from _probe(report, report.probe)
+    if report.compare:
+        yield from map(Line, report.compare.answers[1:])
+        yield Line("", table=report.compare.table())
     yield from _lists(phrases.takers(report))
     if report.judge:
         yield from _judge(report, report.judge)
@@ -49,7 +54,7 @@ def outline(report: Report) -> Iterator[Line]:
     if flaky := [case for case in report.cases if case.flaky]:
         rates = (f"{c.id} ({round((c.hard or 0) * c.trials)}/{c.trials})" for c in flaky)
         yield Line(f"flaky: {listing(rates, 20)}")
-    if len(report.task_types) > 1:
+    if len(report.task_types) > 1 and not report.compare:
         scores = (f"{name} {score:.2f}" for name, score in report.task_types.items())
         whose = {"train": "test ", "shrink": "test ", "gate": "head "}.get(report.mode, "")
         yield Line(f"{whose}by task type: {listing(scores, 12)}")

@@ -19,12 +19,13 @@ from pytest_skillopt._gate.own_cases import OwnCase
 from pytest_skillopt._gate.sensitivity import Sensitivity
 from pytest_skillopt._gate.statistics import Agreement, Gain
 from pytest_skillopt._gate.usage import UsageChange
+from pytest_skillopt._reports.comparison import Comparing
 from pytest_skillopt._training.edits import Edit
 from pytest_skillopt._training.history import Decision, Step, TrainedPrompt
 
 FORMAT = "skillopt.report/1"
 
-ModeName = Literal["test", "probe", "gate", "train", "shrink", "coverage"]
+ModeName = Literal["test", "probe", "gate", "train", "shrink", "coverage", "compare"]
 Verdict = Literal[
     "passed",
     "failed",
@@ -41,6 +42,7 @@ Verdict = Literal[
     "new_skill",
     "worse",
     "measured",
+    "compared",
     "incomplete",
 ]
 
@@ -299,6 +301,7 @@ class Report(BaseModel):
     coverage: list[RuleCoverage] | None = None
     judge: Judging | None = None
     coverage_details: CoverageDetails | None = None
+    compare: Comparing | None = None
     paths: dict[str, str] = {}
     versions: list[Version] = []
     tasks: dict[str, str] = {}

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
-from rich.cells import cell_len
-
 
 def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[str]:
     """The columns in `right` hold numbers."""
+    from rich.cells import cell_len  # Only a run with a table waits for it.
+
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
 
     def padded(index: int, cell: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pytest_skillopt._core.text import redacted
 from pytest_skillopt._reports.outline import outline
 from pytest_skillopt._reports.report import Report
+from pytest_skillopt._reports.tables import aligned
 
 _QUOTE = 600
 
@@ -21,7 +22,9 @@ def title_line(report: Report) -> str:
 def summary_lines(report: Report) -> Iterator[str]:
     for line in outline(report):
         indent = "    " * line.depth
-        if line.quote is None:
+        if line.table:
+            yield from aligned([[*map(inert_line, row)] for row in line.table])
+        elif line.quote is None:
             yield indent + inert_line(line.text)
         elif line.to_paste:
             # A prefix would spoil the copy, so only a line that CI would obey gets one.

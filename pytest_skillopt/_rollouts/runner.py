@@ -39,7 +39,7 @@ from pytest_skillopt._rollouts.tools import skill_file_tool, with_tools
 from pytest_skillopt._suites.case import Case, Turn
 from pytest_skillopt._suites.marks import Marks
 from pytest_skillopt._suites.prompt_template import PromptTemplate
-from pytest_skillopt._suites.skill import MARKS_NAME, NO_SKILL, Subject
+from pytest_skillopt._suites.skill import MARKS_NAME, Subject
 from pytest_skillopt._suites.suite import Suite
 from skillopt_graders import Grade, Grader, GraderError, Reply
 from skillopt_graders.internal import Briefing, Context, Judge, Scratch
@@ -97,7 +97,7 @@ class Runner:
     @property
     def reply_tokens(self) -> int:
         """The limit of the suite's own target."""
-        return self._reply_tokens(self.suite.subject)
+        return self.reply_tokens_of(self.suite.subject)
 
     def target_of(self, subject: Subject) -> Model:
         target = self._targets[subject.target_key] if subject.target else self.target
@@ -242,14 +242,16 @@ class Runner:
             )
         texts = [subject.instructions, "" if backend.agentic else subject.chat_prompt]
         skill_files = subject.sent_references | subject.sent_prompts
-        if subject is NO_SKILL:  # An app still looks its prompts up by name.
+        if not (
+            subject.name or subject.text
+        ):  # No skill. An app still looks its prompts up by name.
             skill_files = dict.fromkeys(self.suite.subject.prompts, "")
         return Request(
             purpose="target",
             system="\n\n".join(filter(None, texts)),
             prompt="",
             trial=draw.trial,
-            max_tokens=self._reply_tokens(subject),
+            max_tokens=self.reply_tokens_of(subject),
             skill_files=skill_files,
             skill=folder,
             checkout=draw.case.checkout if backend.agentic else None,
@@ -331,7 +333,7 @@ class Runner:
         judges = [judge().backend for judge in list(self._judges)]
         return all(each.deterministic or each.spec == self.target.backend.spec for each in judges)
 
-    def _reply_tokens(self, subject: Subject) -> int:
+    def reply_tokens_of(self, subject: Subject) -> int:
         backend = self.target_of(subject).backend
         setting = (
             subject.max_reply_tokens if subject.target else self.suite.settings.max_reply_tokens

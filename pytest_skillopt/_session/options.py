@@ -10,7 +10,7 @@ import pytest
 from pytest_skillopt._core.errors import InputError
 from pytest_skillopt._core.flags import OneValueParser
 from pytest_skillopt._core.text import redacted
-from pytest_skillopt._flags import FLAGS, MODES
+from pytest_skillopt._flags import COMPARED, FLAGS, MODES, flags_of
 from pytest_skillopt._library.flags import options_from, paths_from
 from pytest_skillopt._library.options import Options
 
@@ -51,15 +51,17 @@ def options_of(config: pytest.Config) -> Options:
     from_environment = shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
     sources = (config.getini("addopts"), from_environment, config.invocation_params.args)
     try:
-        *_, typed = [_given_once(words) for words in sources]
+        *_, typed = [_given_once(words, given["mode"]) for words in sources]
+        for name in COMPARED if given["mode"] == "compare" else ():
+            given[name] = typed.pop(name) or (given[name] and [given[name]])
         return options_from(given, config.rootpath, paths, typed)
     except InputError as error:
         raise pytest.UsageError(redacted(str(error))) from None
 
 
-def _given_once(words: Iterable[object]) -> dict[str, Any]:
+def _given_once(words: Iterable[object], mode: str) -> dict[str, Any]:
     """One source's flags. pytest parses all its sources as one, and keeps the last value."""
     parser = OneValueParser(add_help=False, allow_abbrev=False)
-    for name, keywords in FLAGS.items():
+    for name, keywords in flags_of(mode).items():
         parser.add_argument(f"--skillopt-{name}", dest=name, **keywords)
     return vars(parser.parse_known_args(list(map(str, words)))[0])
