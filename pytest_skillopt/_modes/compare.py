@@ -44,6 +44,9 @@ class Compare(Mode):
         unused = [case for case in cases if case.id not in used]
         new = [case for case in unused if case.variant_of not in used]
         self._cases, self._flattered = new or unused or cases, not new
+        # The setting's default is for a shrunk skill's mean. As a bound, it would take 149 cases.
+        is_set = "margin" in self.settings.model_fields_set
+        self._margin = self.settings.margin if is_set else MARGIN
         self._usage: list[RolloutUsage] = []
         self._left_out = len(cases) - len(self._cases)
         self.labels = {
@@ -84,7 +87,7 @@ class Compare(Mode):
             cell.difference = found = Difference.between(*sides)
             cell.can_replace, cell.most_lost = self._can_replace(cell, found), found.most_lost
         best = _candidates(cells, reference)
-        answers = [answer(cell, reference, self._flattered) for cell in best]
+        answers = [answer(cell, reference, self._margin, self._flattered) for cell in best]
         report.compare = Comparing(cells=cells, answers=answers)
         report.scores = {"reference": reference.score, "skill": best[0].score}
         report.notes += self._notes(reference, [each for run in runs.values() for each in run])
@@ -154,7 +157,7 @@ class Compare(Mode):
         if found.finding in ("worse", "mixed"):
             return "no"
         enough = found.passes.gain.cases >= FEWEST_TO_SHOW_A_GAIN and cell.credit > 0
-        return "yes" if enough and found.most_lost <= MARGIN else "cannot_tell"
+        return "yes" if enough and found.most_lost <= self._margin else "cannot_tell"
 
     def _notes(self, reference: Cell, rollouts: Sequence[Rollout]) -> list[str]:
         notes = [f"Points are paired differences from the reference, {reference.name}."]

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from pytest_skillopt._core.text import count
-from pytest_skillopt._gate.difference import MARGIN, Difference, Scored, points
+from pytest_skillopt._gate.difference import Difference, Scored, points
 
 NO_SKILL_LABEL = "no skill"
 OWN_LABEL = "current skill"
@@ -56,10 +56,11 @@ class Comparing(BaseModel):
         """All but its score, by title."""
         in_part = any(each.credit != each.score for each in self.cells)
         against, cost = cell.difference, cell.cost and 1000 * cell.cost
-        figures = {"points (95% interval)": _points(against and against.passes)}
+        figures = {"points (95% interval)": _points(against.passes if against else None)}
         if in_part:
             figures["partial credit"] = f"{cell.credit:.2f}"
-            figures["credit points"] = _points(against and (against.credit or against.passes))
+            scored = (against.credit or against.passes) if against else None
+            figures["credit points"] = _points(scored)
         return figures | {
             "cost of 1,000 cases": _known(cost, "${:.4f}" if 0 < (cost or 0) < 0.1 else "${:,.2f}"),
             "tokens a case": f"{cell.tokens:,.0f}",
@@ -76,7 +77,7 @@ class Comparing(BaseModel):
         return rows
 
 
-def answer(cell: Cell, reference: Cell, flattered: bool) -> str:
+def answer(cell: Cell, reference: Cell, margin: float, flattered: bool) -> str:
     assert cell.difference
     assert cell.most_lost is not None
     found, before, after = cell.difference, cell.name, f"replace {reference.name}"
@@ -91,7 +92,9 @@ def answer(cell: Cell, reference: Cell, flattered: bool) -> str:
     facts += f" on {count(found.passes.gain.cases, 'case')}"
     if cell.cost is not None and reference.cost:
         ratio = cell.cost / reference.cost
-        facts += f", at {ratio:.0%} of the cost" if ratio < 2 else f", at {ratio:.1f} times the cost"
+        facts += (
+            f", at {ratio:.0%} of the cost" if ratio < 2 else f", at {ratio:.1f} times the cost"
+        )
     if flattered:
         doubt = "Training has used these cases, so they flatter a trained skill. Add new ones."
     elif cell.can_replace == "no":
@@ -100,8 +103,8 @@ def answer(cell: Cell, reference: Cell, flattered: bool) -> str:
         doubt = "That gain is beyond noise."
     else:
         doubt = f"A loss of up to {points(cell.most_lost)} could have gone unseen"
-        more = f": add cases to rule out {points(MARGIN)}"
-        doubt += more * (cell.most_lost > MARGIN) + "."
+        more = f": add cases to rule out {points(margin)}"
+        doubt += more * (cell.most_lost > margin) + "."
     return f"{verdict} {facts}. {doubt}"
 
 

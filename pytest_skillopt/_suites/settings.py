@@ -162,7 +162,7 @@ class Settings(BaseModel):
     """Train a seed with no headroom. At a perfect selection score, a higher train score wins."""
 
     margin: Annotated[float, Field(ge=0, le=1)] = 0.02
-    """The most by which `shrink` may lower the score on held-out cases."""
+    """The most by which `shrink` may lower the test score. If set, `compare` uses it too."""
     drop_untested: bool = False
     """Let `shrink` remove the rules that no case exercises."""
 

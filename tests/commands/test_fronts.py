@@ -37,7 +37,8 @@ def test_version(skillopt):
 def test_help_lists_the_commands_in_the_order_of_use(skillopt):
     listed = re.findall(r"(?m)^    (\w+) ", skillopt().stdout.str())
     assert " ".join(listed) == (
-        "init grow test probe train show audit adopt gate coverage shrink sleep cache"
+        "init grow test probe train show review audit adopt gate coverage shrink compare "
+        "sleep cache"
     )
 
 

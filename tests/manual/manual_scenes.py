@@ -107,6 +107,7 @@ SCENES = {
     "README.md": bare_skill,
     "docs/cases.md": bare_skill,
     "docs/commands.md": loose_prompt,
+    "docs/compare.md": finished_training,
     "docs/judge.md": rubric_suite,
     "docs/python-tests.md": python_suite,
     "docs/reports.md": finished_training,

@@ -62,7 +62,10 @@ def test_the_table_and_the_answer_are_the_same_from_the_store(project, skillopt)
         result = skillopt("compare", "triage", *BOTH, "--skill=trained.md")
         result.stdout.fnmatch_lines(lines, consecutive=True)
         assert (result.ret, project.report()["usage"]["target"]["calls"]) == (0, calls)
-    assert "| **sized:cheap** | **0.00** | **0.00** | **1.00** |" in project.out("report.md").read_text()
+    assert (
+        "| **sized:cheap** | **0.00** | **0.00** | **1.00** |"
+        in project.out("report.md").read_text()
+    )
     assert "can replace the reference" in project.out("report.html").read_text()
 
 
@@ -73,6 +76,15 @@ def test_the_table_and_the_answer_are_the_same_from_the_store(project, skillopt)
 def test_it_says_yes_only_on_evidence(project, skillopt, cases, topics, answer):
     project.suite(cases=topic_cases(cases), skill=skill_with(*topics))
     skillopt("compare", "triage", *BOTH).stdout.fnmatch_lines([answer])
+    skillopt("compare", "triage", *BOTH, "--set=margin=0.4")
+    assert project.report()["summary"].startswith("No" if answer.startswith("No") else "Yes")
+
+
+def test_equal_passes_do_not_hide_a_loss_of_partial_credit(project, skillopt):
+    project.suite(cases=topic_cases(32, grader={"type": "contains_all", "expect": list("abcd")}))
+    project.model = lambda request: "a b c" if request.system else "a"
+    result = skillopt("compare", "triage")
+    result.stdout.fnmatch_lines(["No: *(0.25 against 0.75 with partial credit)*"])
 
 
 @pytest.mark.parametrize("cases", [4, 12])
