@@ -474,12 +474,12 @@ def _with_template(
     opening: Request, case: Case, template: PromptTemplate, subject: Subject
 ) -> Request:
     """Without the prompt under test, a probe sends the test's values alone."""
-    if subject is NO_SKILL and template.name in template.under_test:
+    if subject.is_no_skill and template.name in template.under_test:
         return replace(opening, prompt=case.task)
     blank = dict.fromkeys(template.under_test, "")
     try:
         system, history, prompt, _ = template.render(
-            blank if subject is NO_SKILL else subject.prompts
+            blank if subject.is_no_skill else subject.prompts
         )
     except ValueError as error:
         cause = f"case {case.id} cannot be sent: {error}"

@@ -113,6 +113,10 @@ class Subject:
         texts = self.texts.items() if self.reads_by_tool else ()
         return {n: t for n, t in texts if n not in self.prompts and not is_private(Path(n))}
 
+    @property
+    def is_no_skill(self) -> bool:
+        return not (self.name or self.text)
+
     def without_skill(self) -> "Subject":
         """Like `NO_SKILL`, but on this subject's own target."""
         nothing = replace(self, name="", text="", files={}, references={}, other_prompts={})
