@@ -43,7 +43,8 @@ def exercised_rules(
     """
     if model.small:
         return {}
-    shown = [c.id for c in cases if c.id in guards.passes and c.id not in guards.unexplained]
+    passing = guards.passing_whole
+    shown = [case.id for case in cases if case.id in passing]
     questions = [
         _question(model, subject, rules, [guards.passes[name] for name in names])
         for rules in _batches(guards.unguarded, _RULES_AT_ONCE)

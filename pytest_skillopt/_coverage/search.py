@@ -48,7 +48,10 @@ class Guards:
     cases: dict[Rule, list[str]]
     """Every rule, with the cases that break without it."""
     passes: dict[str, Rollout] = field(default_factory=dict)
-    """For each case that passes with the whole skill, a rollout that does. No other can guard."""
+    """For each case that passes with the whole skill, a rollout that does. No other can guard.
+
+    If it always fails but meets some of its criteria, passing means meeting those.
+    """
     backed_up: set[Rule] = field(default_factory=set)
     """Guarded rules whose case breaks only if some unguarded ones go too."""
     unexplained: list[str] = field(default_factory=list)
@@ -56,6 +59,11 @@ class Guards:
 
     If there are none, the unguarded rules can all go together, as far as the cases show.
     """
+
+    @property
+    def passing_whole(self) -> dict[str, Rollout]:
+        """Only these can show a rule to be redundant: another may miss that very rule."""
+        return {n: r for n, r in self.passes.items() if r.grade.hard and n not in self.unexplained}
 
     @property
     def unguarded(self) -> list[Rule]:
@@ -116,6 +124,8 @@ class _Search:
         self._judging_trials = count(_FIRST_JUDGING_TRIAL)
         self._removed: _Removed = (1 << len(rules)) - 1
         self._needed: dict[int, _Needed] = {}
+        self._met: dict[str, list[str]] = {}
+        """For a case that fails with the whole skill, the criteria that it meets all the same."""
 
     def run(self, on_round: Callable[[int], None]) -> Guards:
         passing = self._chosen(self._cases, self._can_pass)
@@ -130,7 +140,7 @@ class _Search:
         return Guards(
             cases={rule: guarding.get(index, []) for index, rule in enumerate(self._rules)},
             passes={
-                case.id: max(self._seen[_WHOLE, case.id].values(), key=lambda r: r.grade.hard)
+                case.id: max(self._seen[_WHOLE, case.id].values(), key=self._passed)
                 for case in passing
             },
             backed_up={self._rules[index] for index in backed_up},
@@ -164,6 +174,9 @@ class _Search:
         yield from self._at_least(self._trials, case, _WHOLE)
         if not (self._exact or any(self._results(_WHOLE, case))):
             yield from self._at_least(2, case, _WHOLE)
+        if not any(self._results(_WHOLE, case)):
+            parts = [each.grade.parts for each in self._seen[_WHOLE, case.id].values()]
+            self._met[case.id] = [name for name in parts[0] if all(p.get(name) for p in parts)]
         return any(self._results(_WHOLE, case))
 
     def _fails(self, case: Case) -> _Work[bool]:
@@ -228,8 +241,8 @@ class _Search:
         for draws in range(1, MOST_DRAWS + 1):
             trial = next(self._judging_trials)
             yield [(before, case, trial), (after, case, trial)]
-            old += self._seen[before, case.id][trial].grade.hard
-            new += self._seen[after, case.id][trial].grade.hard
+            old += self._passed(self._seen[before, case.id][trial])
+            new += self._passed(self._seen[after, case.id][trial])
             evidence = case_evidence(old, new, draws)
             if not _CLEARED_BELOW < evidence < 1 / WORSE_ALPHA:
                 return evidence > 1
@@ -262,7 +275,11 @@ class _Search:
         return True
 
     def _results(self, removed: _Removed, case: Case) -> list[int]:
-        return [each.grade.hard for each in self._seen.get((removed, case.id), {}).values()]
+        return list(map(self._passed, self._seen.get((removed, case.id), {}).values()))
+
+    def _passed(self, rollout: Rollout) -> int:
+        grade, met = rollout.grade, self._met.get(rollout.case.id, [])
+        return grade.hard or int(bool(met) and all(map(grade.parts.get, met)))
 
     def _at_least(self, draws: int, case: Case, *sides: _Removed) -> _Work[None]:
         made = {side: len(self._results(side, case)) for side in sides}

@@ -106,7 +106,7 @@ class Coverage(Mode):
         """A case that was drafted for a rule is a model's opinion too, and need not be read."""
         self.job.progress = "asking which other rules the cases exercise"
         found = exercised_rules(self.job.model("optimizer"), self._skill, guards, self._readable)
-        passing = [r.case for name, r in guards.passes.items() if name not in guards.unexplained]
+        passing = [rollout.case for rollout in guards.passing_whole.values()]
         for rule in guards.unguarded:
             if drafts := [c.id for c in passing if c.metadata.get(DRAFTED_FOR) == rule.shown]:
                 found[rule] = sorted({*found.get(rule, ()), *drafts})

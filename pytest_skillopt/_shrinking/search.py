@@ -57,7 +57,7 @@ class Shrinker:
         runs = self._run(self._seed, self._cases)
         train_runs = [by_case(runs)[case.id][0] for case in self._train]
         self._editor.originals.add(train_runs)
-        rules = [rule for rule in self.rules if not self._editor.holds_secret(rule.text)]
+        rules = [rule for rule in self.rules if rule.shown == clean(rule.text)]  # No secret.
         is_quick = self._settings.preset == "quick"
         guards = _nothing_tried(rules, runs) if is_quick else self._guards(rules)
         exercised = exercised_rules(self._model, self._seed, guards, self._train)

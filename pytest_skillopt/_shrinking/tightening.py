@@ -18,9 +18,8 @@ from skillopt_graders.internal import object_in, object_schema
 RULES_AT_ONCE = 120
 _RUNS_SHOWN = 12
 _STRING = {"type": "string"}
-_CUT = object_schema(
-    why=_STRING, rules={"type": "array", "items": {"type": "integer"}}, text=_STRING
-)
+_NUMBERS = {"type": "array", "items": {"type": "integer"}}
+_CUT = object_schema(why=_STRING, rules=_NUMBERS, text=_STRING)
 _SCHEMA = object_schema(cuts={"type": "array", "items": _CUT})
 
 

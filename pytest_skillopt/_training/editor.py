@@ -145,9 +145,6 @@ class Editor:
 
         return self._change([edit], edit.file, guided)
 
-    def holds_secret(self, text: str) -> bool:
-        return bool(self._secrets_in(clean(text)))
-
     def check(self, skill: Subject, file: str, text: str) -> None:
         """Raises RefusedError unless the file may get this whole text, which keeps its head."""
         if _MARKER.findall(text) != _MARKER.findall(skill.texts[file]):

@@ -246,3 +246,14 @@ def test_held_out_cases_guard_but_reach_no_optimizer_and_spare_no_draft(project,
     for request in (opinion, drafting):
         assert set(re.findall(r"message \d+ about (\w+)", request.prompt)) == {"refund", "login"}
     assert re.findall(r'Rule \d+ .*: "(.*)"', drafting.prompt) == [rule("parcel")]
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_a_failing_case_guards_the_rule_behind_a_criterion_that_it_meets(project, deterministic):
+    checks = [{"type": "contains_all", "expect": [word]} for word in ("billing", "never said")]
+    case = topic_cases(1)[0] | {"grader": {"type": "all", "graders": checks}}
+    project.traits = {"deterministic": deterministic}
+    project.suite(cases=[case], skill=f"{SEED}\n{rule('refund')}\n{rule('login')}\n")
+    assert project.run("--skillopt-coverage", "--skillopt-no-model").ret == 0
+    guarded = [each["text"] for each in project.report()["coverage"] if each["cases"]]
+    assert guarded == [rule("refund")]
