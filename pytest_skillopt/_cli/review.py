@@ -80,6 +80,8 @@ def _mark(arguments: argparse.Namespace, path: Path, report: "Report", folder: P
     left = len(names - Marks.read(folder).by_verdict.keys())
     say(f"A sample of {len(names):,} of {count(len(verdicts), 'verdict')}: {left:,} to mark.")
     if not arguments.dry_run:
+        if left:
+            say("Each answer is saved at once. Run the same command to go on later.")
         with closing(Store(store_root_of(path, report) or folder)) as store:
             Marking(report, folder, store if store.path.exists() else None, say).run(sample)
         say("")
@@ -88,7 +90,7 @@ def _mark(arguments: argparse.Namespace, path: Path, report: "Report", folder: P
     if (still := len(names - marks.by_verdict.keys())) < left:
         lines.append(f"Saved {count(left - still, 'mark')}. Commit {near(folder / MARKS_NAME)}.")
     if still and not arguments.dry_run:
-        lines.append(f"For the other {still:,}, run the same command again.")
+        lines.append(f"{still:,} left to mark.")
     elif not still and len(names) < len(verdicts):
         lines.append(f"For a narrower interval, add --sample {2 * arguments.sample}.")
     for line in lines:

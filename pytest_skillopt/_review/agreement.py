@@ -54,7 +54,7 @@ def compare_judges(
         say(f"Left out, as their replies were not kept: {count(left_out, 'mark')}.")
     materials = {mark.material: marks.materials[mark.material] for mark in usable}
     first = ", ".join(dict.fromkeys(mark.judge for mark in usable))
-    verdicts = {f"{first}, as marked": {mark: mark.judged for mark in usable}}
+    verdicts = {f"{first} (in the runs that you reviewed)": {mark: mark.judged for mark in usable}}
     with Run(suites[0].root, [suite.settings for suite in suites], fresh=fresh) as run:
         judges = [_judge_of(run, suite, backends) for suite in suites]
         for judge in judges:
@@ -91,7 +91,7 @@ def _compared(verdicts: Mapping[str, Verdicts]) -> Iterator[str]:
 
 
 def _lines_on(name: str, verdicts: Verdicts) -> Iterator[str]:
-    yield f"Agreement of {name} with your marks:"
+    yield f"How often {name} agrees with your marks:"
     fair, doubtful = (
         [verdicts[mark] == mark.passed for mark in verdicts if mark.picked == picked]
         for picked in ("random", "doubtful")

@@ -17,7 +17,7 @@ from skillopt_graders.internal import Block, Ruling, blocks_in, rulings_on
 
 T = TypeVar("T")
 
-_MARKED_FAILED = "a person read the reply, and found this not met"
+_MARKED_FAILED = "so marked in a review of this reply"
 
 
 @dataclass(frozen=True, kw_only=True)

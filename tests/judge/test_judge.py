@@ -6,7 +6,8 @@ import re
 
 import pytest
 
-from pytest_skillopt import BackendError
+from pytest_skillopt import BackendError, Response
+from pytest_skillopt._core.files import File
 from pytest_skillopt._modes.judge_check import is_prohibition
 from support.fronts import skillopt  # noqa: F401
 from support.project import SEED
@@ -193,6 +194,30 @@ def test_a_mark_overrules_any_judge_on_that_reply_and_criterion_alone(project, r
     project.run("--skillopt", revision="2").assert_outcomes(failed=2)
 
 
+def test_an_agents_files_are_part_of_its_reply_and_stored_marks_stay_valid(project):
+    def agent(request):
+        if request.purpose != "target":
+            return model(request)
+        is_seed = request.skill and request.skill.files["SKILL.md"].text == SEED
+        return Response("Hello", files={"note.txt": File(b"One" if is_seed else b"Two")})
+
+    project.traits = {"agentic": True}
+    project.write("triage/evals/in.txt", "The input.")
+    grader = {"type": "rubric", "criteria": [SIGNS]}
+    case = {"id": "a", "task": "Write", "files": {"in.txt": "evals/in.txt"}, "grader": grader}
+    project.suite(cases=[case])
+    mark = {"reply": "ed6d8bae5b07cab6", "case": "a", "criterion": SIGNS, "passed": True}
+    project.write(MARKS, json.dumps(mark | {"judge": "j", "judged": False, "picked": "random"}))
+    project.model = agent
+    branch_off(project)
+    project.write("triage/SKILL.md", SIGNING)
+    gate(project, deterministic=True)
+    assert project.report()["verdict"] == "worse"
+    [empty] = [each.prompt for each in project.asked("judge") if not block(each, "reply")]
+    assert "The input." in empty
+    assert "note.txt" not in empty
+
+
 def test_judges_are_compared_from_the_marks_file_alone(project, review):
     suite(project, 8, [SIGNS], SEED)
     project.write("conftest.py", JUDGES)
@@ -208,9 +233,9 @@ def test_judges_are_compared_from_the_marks_file_alone(project, review):
     assert review("", *judges, "--set=max_calls=3").ret == 1
     review("", *judges).stdout.fnmatch_lines(
         [
-            "Agreement of fake with*",
+            "How often fake agrees*",
             "  picked at random: 8 of 8*",
-            "Agreement of agreeable with*",
+            "How often agreeable agrees*",
             "  picked at random: 0 of 8, 0% (95% interval 0% to 32%)",
             "  against fake: -100 points*, worse",
         ]
