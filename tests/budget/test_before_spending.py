@@ -1,7 +1,6 @@
 """The dry run, and the question before a large run."""
 
 import os
-import pty
 import random
 import re
 import subprocess
@@ -119,7 +118,7 @@ class TestTheQuestion:
     def test_at_a_real_terminal(self, project, answer, shown_there, called):
         project.settings(target="cmd:touch called; exit 127")
         project.suite(cases=topic_cases(1), trials=201)
-        keyboard, terminal = pty.openpty()
+        keyboard, terminal = os.openpty()
         os.write(keyboard, f"{answer}\n".encode())
         command = [sys.executable, "-m", "pytest", "--skillopt", "-qq", "--tb=no", "-rN"]
         screen = terminal if shown_there else subprocess.DEVNULL

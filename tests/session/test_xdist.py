@@ -1,7 +1,6 @@
 """Plain runs under `pytest -n`."""
 
 import os
-import pty
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -100,7 +99,7 @@ def test_bad_input_in_one_suite_stops_all_spending(project):
 
 @pytest.mark.slow
 def test_at_a_terminal_a_large_run_needs_a_yes(project):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     command = [sys.executable, "-m", "pytest", "--skillopt", "--skillopt-trials=20", *XDIST]
     with subprocess.Popen(command, stdin=theirs, stdout=theirs) as process:
         os.close(theirs)
