@@ -4,21 +4,22 @@ import os
 import re
 from pathlib import Path
 
+from pytest_skillopt._case_layouts import Skills, files_kept_in, home_of, layout_of
+
 YAML_SUFFIXES = (".yaml", ".yml")
-CASE_SUFFIXES = (".json", ".jsonl", *YAML_SUFFIXES)
-"""A file with one of these endings is read as cases when it is named, whatever its name."""
 
 _CASE_FILE_NAME = re.compile(
     r"""
       (.+\.)? cases \.(jsonl? | ya?ml)
     | evals \.json
-    | trigger [-_] (evals? | eval[-_]set | queries) \.json | eval [-_] queries \.json
+    | trigger [-_] (evals? | eval[-_]set | queries | cases) \.json | eval [-_] queries \.json
     | (skillopt-)? benchmark \.jsonl | held-out \.jsonl
     | (.+-)? tasks \.json
     | promptfooconfig \.(ya?ml | json)
     """,
     re.VERBOSE,
 )
+_DEEPEST_SKILL = 4
 _NAMES_A_SKILL = re.compile(rb"""(^|^\xef\xbb\xbf|^\{(.*,)?\s*)["']?skill["']?\s*:""", re.MULTILINE)
 
 
@@ -35,6 +36,15 @@ def promptfoo_configs_in(folder: Path) -> list[Path]:
     """The one that promptfoo would find."""
     paths = (folder / f"promptfooconfig{suffix}" for suffix in (*YAML_SUFFIXES, ".json"))
     return [path for path in paths if os.path.isfile(path)][:1]  # noqa: PTH113 - it never raises.
+
+
+def is_case_file(path: Path) -> bool:
+    return is_case_file_name(path.name) or layout_of(path) is not None
+
+
+def can_be_named(path: Path) -> bool:
+    """Whether it is read as cases when the user names it."""
+    return path.suffix in (".json", ".jsonl", *YAML_SUFFIXES) or layout_of(path) is not None
 
 
 def is_suite(folder: Path) -> bool:
@@ -55,12 +65,28 @@ def has_skill(folder: Path) -> bool:
 
 
 def suite_folder_of(case_file: Path) -> Path | None:
-    """The suite beside the file or above its `evals/`, unless that is another suite's fixture."""
-    folder = case_file.absolute().parent
-    folder = folder.parent if _is_evals(folder) else folder
+    """The suite beside the file or above its `evals/`, unless that is another suite's fixture.
+
+    In another tool's layout, it may also be one of a plugin's skills.
+    """
+    file = case_file.absolute()
+    folder: Path | None = file.parent.parent if _is_evals(file.parent) else file.parent
     # What lies beside a promptfoo config is its own, even under a name such as cases.yaml.
-    is_home = has_skill(folder) or case_file.absolute() in promptfoo_configs_in(folder)
-    return folder if is_home and not any(map(_is_evals, folder.parents)) else None
+    if folder and not (has_skill(folder) or file in promptfoo_configs_in(folder)):
+        home = home_of(file) if layout_of(file) else None
+        folder = home if home is None or has_skill(home) else Skills(home).tested_by(file)
+    return folder if folder and not any(map(_is_evals, folder.parents)) else None
+
+
+def case_files_in(folder: Path, root: Path) -> list[Path]:
+    """A suite's files, with those that a plugin inside the rootdir keeps for it."""
+    folder = folder.absolute()
+    paths = [*sorted(folder.iterdir()), *sorted(folder.glob("evals/*")), *files_kept_in(folder)]
+    for home in folder.parents[:_DEEPEST_SKILL]:
+        if home.is_relative_to(root) and (kept := list(files_kept_in(home))):
+            skills = Skills(home)
+            paths += (file for file in kept if skills.tested_by(file) == folder)
+    return [p for p in dict.fromkeys(paths) if is_case_file(p) and suite_folder_of(p) == folder]
 
 
 def _is_evals(folder: Path) -> bool:

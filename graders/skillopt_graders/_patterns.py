@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator
@@ -30,10 +31,15 @@ _TOKENS = [re.compile(_TOKEN % more, re.VERBOSE | re.DOTALL) for more in ("", r"
 
 def search(pattern: str, text: str, ignore_case: bool = False) -> bool:
     """Whether the pattern matches anywhere. Raises GraderError past the time limit."""
+    return bool(count_matches(pattern, text, 1, ignore_case))
+
+
+def count_matches(pattern: str, text: str, most: int, ignore_case: bool = False) -> int:
     compiled = _compile(pattern, ignore_case)
     try:
         # The limit is on the whole process's CPU time, so other threads must wait meanwhile.
-        return compiled.search(text, timeout=MATCH_SECONDS, concurrent=False) is not None
+        matches = compiled.finditer(text, timeout=MATCH_SECONDS, concurrent=False)
+        return sum(1 for _ in islice(matches, most))
     except (TimeoutError, MemoryError):
         raise GraderError(
             f"the pattern {quoted(pattern)} did not finish matching within {MATCH_SECONDS} s; "

@@ -17,7 +17,13 @@ from skillopt_graders._folding import (
 from skillopt_graders._grader import Need, all_or_nothing, unless_unfinished
 from skillopt_graders._locks import lock
 from skillopt_graders._parse import BUILT_IN, SpecError, did_you_mean, parse_grader, type_name
-from skillopt_graders._patterns import PATTERN_CHARS, checked_pattern, search, search_alike
+from skillopt_graders._patterns import (
+    PATTERN_CHARS,
+    checked_pattern,
+    count_matches,
+    search,
+    search_alike,
+)
 from skillopt_graders._process import (
     Finished,
     ProcessError,
@@ -39,3 +45,4 @@ from skillopt_graders._rubric import FORBIDS, rulings_on
 from skillopt_graders._sandbox import SandboxError, check_sandbox
 from skillopt_graders._scratch import Scratch, abandoned, check_room, hold, sweep
 from skillopt_graders._text import grade_showing_invisible
+from skillopt_graders._workspace import read_text as read_workspace_text

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from pytest_skillopt._case_files import CASE_SUFFIXES, is_suite, suite_folder_of
+from pytest_skillopt._case_files import can_be_named, is_suite, suite_folder_of
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.places import absolute
 from pytest_skillopt._library.catalog import NO_SUITES, Catalog, ChosenSuite
@@ -115,7 +115,7 @@ def as_path(value: object, name: str) -> Path:
 def _case_file(path: Path) -> Path:
     if not os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises for a long name.
         raise _wrong(path, "there is no such suite or case file", "correct the path")
-    if path.suffix not in CASE_SUFFIXES:
+    if not can_be_named(path):
         raise InputError(wrong_format(path))
     return path
 

@@ -17,7 +17,7 @@ from pytest_skillopt._audit.trained import (
     read_texts,
     run_folder,
 )
-from pytest_skillopt._case_files import is_case_file_name, is_suite
+from pytest_skillopt._case_files import case_files_in, is_case_file_name, is_suite
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.files import clean
 from pytest_skillopt._core.places import absolute
@@ -31,7 +31,6 @@ from pytest_skillopt._suites.settings_files import Layer
 from pytest_skillopt._suites.skill import SPLITS_NAME, Subject, skill_file_in
 from pytest_skillopt._suites.suite import (
     Suite,
-    case_files_in,
     load_settings,
     prompt_files,
     read_case_files,
@@ -116,10 +115,10 @@ def _suite_of(prompt: Path, root: Path) -> Path:
     return prompt.parent
 
 
-def _case_files(folder: Path) -> list[Path]:
+def _case_files(folder: Path, root: Path) -> list[Path]:
     """Those beside a lone prompt count too, though pytest would not collect them."""
     if is_suite(folder):
-        return case_files_in(folder)
+        return case_files_in(folder, root)
     return sorted(path for path in folder.glob("*") if is_case_file_name(path.name))
 
 
@@ -169,7 +168,7 @@ def find_subject(
         splits_file=folder / SPLITS_NAME,
         settings=settings,
     )
-    files = [absolute(case_file)] if case_file else _case_files(folder)
+    files = [absolute(case_file)] if case_file else _case_files(folder, root)
     extensions = extensions_for(folder)
     context = ReadContext(root, folder, name, extensions.graders, tuple(texts))
     unread = None

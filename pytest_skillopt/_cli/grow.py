@@ -28,6 +28,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[Any]") -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    from pytest_skillopt._case_files import case_files_in
     from pytest_skillopt._core.errors import InputError, Problem
     from pytest_skillopt._core.places import OUT_FOLDER, absolute
     from pytest_skillopt._core.text import redacted
@@ -36,7 +37,7 @@ def _run(arguments: argparse.Namespace) -> int:
     from pytest_skillopt._scaffold.grow import grow
     from pytest_skillopt._scaffold.untested import grow_untested
     from pytest_skillopt._suites.skill import skill_file_in
-    from pytest_skillopt._suites.suite import case_files_in, load_suite
+    from pytest_skillopt._suites.suite import load_suite
 
     def say(line: str) -> None:
         print(redacted(line), flush=True)
@@ -48,7 +49,7 @@ def _run(arguments: argparse.Namespace) -> int:
     folder = path if path.is_dir() else path.parent
     root, flags = rootdir_for(folder), settings_flags(arguments)
     extensions = Plugins(root, conftests=True).extensions(folder)
-    skill, cases = skill_file_in(folder), case_files_in(folder)
+    skill, cases = skill_file_in(folder), case_files_in(folder, root)
     suite = load_suite(root, folder, skill, cases, flags, extensions.graders)
     how = {"dry_run": arguments.dry_run, "fresh": arguments.fresh}
     if arguments.untested:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pytest_skillopt._case_files import CASE_SUFFIXES, is_suite
+from pytest_skillopt._case_files import can_be_named, is_suite
 from pytest_skillopt._cli.terminal import Terminal
 from pytest_skillopt._core.errors import FatalError, InputError, Problem, SkilloptError
 from pytest_skillopt._core.places import OUT_FOLDER, STORE_FOLDER, absolute
@@ -122,7 +122,7 @@ def _refuse(error: SkilloptError, options: Options, catalog: Catalog, terminal: 
 def _needs_pytest(config: PytestConfig, options: Options, found: Found, plugins: Plugins) -> bool:
     """Whether the project has anything that pytest alone understands."""
     files = [path for path in options.paths if path.is_file()]
-    if found.test_files or any(file.suffix not in CASE_SUFFIXES for file in files):
+    if found.test_files or not all(map(can_be_named, files)):
         return True
     if os.environ.get("PYTEST_ADDOPTS") or config.values.keys() - _OPTIONS_WITHOUT_EFFECT:
         return True
@@ -158,7 +158,7 @@ def _standalone_out(cases: Path, named_skill: str | None) -> Path:
     """The output folder for a file of cases that is no part of a suite."""
     if not cases.is_file():
         raise InputError(Problem(cases, "there is no such file", "give --cases a file of cases"))
-    if cases.suffix not in CASE_SUFFIXES:
+    if not can_be_named(cases):
         raise InputError(wrong_format(cases))
     if not (named_skill or is_suite(cases.parent)):
         raise InputError(Problem(cases, "there is no SKILL.md beside it", "add --skill FILE"))

@@ -47,7 +47,9 @@ Files = Mapping[str, File]
 """Files by relative POSIX path."""
 
 
-def read_file(path: Path, limit: int = limits.FILE_BYTES) -> File:
+def read_file(path: Path | File, limit: int = limits.FILE_BYTES) -> File:
+    if isinstance(path, File):
+        return path
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -61,10 +63,10 @@ def read_file(path: Path, limit: int = limits.FILE_BYTES) -> File:
         raise InputError(Problem(path, cause, "check its path and permissions")) from None
 
 
-def read_files(paths: Mapping[str, Path]) -> dict[str, File]:
+def read_files(paths: Mapping[str, Path | File]) -> dict[str, File]:
     """Read what goes into one workspace, or refuse at once if that is past the limits."""
     total = 0
-    for number, path in enumerate(paths.values(), 1):
+    for number, path in enumerate((p for p in paths.values() if isinstance(p, Path)), 1):
         total += path.stat().st_size if path.exists() else 0
         if number > limits.WORKSPACE_FILES or total > limits.WORKSPACE_BYTES:
             cause = (

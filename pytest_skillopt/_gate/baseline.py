@@ -4,7 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pytest_skillopt._case_files import has_skill, is_case_file_name, is_suite
+from pytest_skillopt._case_files import (
+    case_files_in,
+    has_skill,
+    is_case_file,
+    is_suite,
+    suite_folder_of,
+)
+from pytest_skillopt._case_layouts import layout_of
 from pytest_skillopt._core.errors import InputError
 from pytest_skillopt._core.files import read_files
 from pytest_skillopt._gate.changes import (
@@ -17,7 +24,7 @@ from pytest_skillopt._gate.changes import (
     read_lines,
 )
 from pytest_skillopt._gate.merge_base import MergeBase
-from pytest_skillopt._gate.moves import moves_since
+from pytest_skillopt._gate.moves import copy_other_layouts, moves_since
 from pytest_skillopt._gate.rules import flags_at_base, stricter
 from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.marks import Marks
@@ -96,7 +103,8 @@ def baseline_of(
     if was.resolve() != suite.folder.resolve():
         changes.renamed_from = suite_name(suite.root.resolve(), was)
     context = ReadContext(root, folder, subject.name, types, tuple(subject.prompts))
-    cases, problem = read_lines(_case_files(suite, folder), context)
+    copy_other_layouts(base)
+    cases, problem = read_lines(_case_files(suite, folder, root), context)
     changes.unreadable = changes.unreadable or problem
     old = _suite(root, folder, paths, subject, cases, settings)
     if any("shell" in case.needs for case in cases):
@@ -178,7 +186,7 @@ def _prompt_paths(
     suite: Suite, base: MergeBase, root: Path, folder: Path, settings: Settings
 ) -> dict[str, Path]:
     """A file given by flag is compared with its earlier self, or else with the suite's own."""
-    paths = prompt_files(root, folder, settings, _case_files(suite, folder))
+    paths = prompt_files(root, folder, settings, _case_files(suite, folder, root))
     sources = list({case.source: None for case in suite.all_cases})
     own, earlier = prompt_files(suite.root, suite.folder, suite.settings, sources), suite.skill_path
     by_flag = earlier not in own.values() and base.place_of(earlier).is_file()
@@ -187,19 +195,24 @@ def _prompt_paths(
     return paths
 
 
-def _case_files(suite: Suite, folder: Path) -> list[Path]:
+def _case_files(suite: Suite, folder: Path, root: Path) -> list[Path]:
     """Those of the base, less any that is still there and that this run was not asked to read."""
     used = {case.source for case in suite.all_cases}
     reads_all = not used or any(case.python for case in suite.all_cases)
 
     def counts(path: Path) -> bool:
-        today = suite.folder / path.relative_to(folder)
+        home, then = (suite.folder, folder) if path.is_relative_to(folder) else (suite.root, root)
+        today = home / path.relative_to(then)
         if today in used:
             return path.suffix != ".py"
-        is_ours = is_case_file_name(path.name) and (has_skill(folder) or not is_suite(folder))
-        return is_ours and (reads_all or not today.exists())
+        # One that is still there may have ceased to be a case, or be another skill's by now.
+        is_lost = layout_of(path) and suite_folder_of(today) != suite.folder
+        is_ours = is_case_file(path) and (has_skill(folder) or not is_suite(folder))
+        return is_ours and (reads_all or not today.exists() or bool(is_lost))
 
-    return list(filter(counts, [*sorted(folder.glob("*")), *sorted(folder.glob("evals/*"))]))
+    paths = [*sorted(folder.glob("*")), *sorted(folder.glob("evals/*"))]
+    paths += case_files_in(folder, root) if folder.is_dir() else []
+    return list(filter(counts, dict.fromkeys(paths)))
 
 
 def _copy_suite(suite: Suite, was: Path, base: MergeBase) -> Path:

@@ -206,7 +206,7 @@ def _lines(cases: Mapping[str, Case], suite: Suite) -> dict[str, _Line]:
     def line(case: Case) -> _Line:
         files = sorted((name, read_file(path).digest) for name, path in case.files.items())
         grader = repr([turn.grader for turn in case.all_turns]), case.reference_text
-        sent = (case.task, case.trigger, *files, *case.further_inputs)
+        sent = (case.task, case.trigger, case.unforced, *files, *case.further_inputs)
         return _Line(sent, grader, scripts(*grader_files(case, suite)))
 
     return {name: line(case) for name, case in cases.items()}

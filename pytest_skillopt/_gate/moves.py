@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from pytest_skillopt._case_files import is_case_file_name
+from pytest_skillopt._case_files import case_files_in, is_case_file_name
+from pytest_skillopt._case_layouts import LIKELY_PATH
 from pytest_skillopt._core.errors import InputError
 from pytest_skillopt._core.files import read_text
 from pytest_skillopt._gate.changes import read_lines
@@ -17,7 +18,6 @@ from pytest_skillopt._suites import frontmatter
 from pytest_skillopt._suites.readers import ReadContext
 from pytest_skillopt._suites.settings_files import SETTINGS_NAME, file_layer, resolve_settings
 from pytest_skillopt._suites.skill import SKILL_NAMES, skill_file_in
-from pytest_skillopt._suites.suite import case_files_in
 
 _LIKENESS_OF_A_RENAME = 0.5
 _SELECTS_TESTS = re.compile(
@@ -63,6 +63,7 @@ class Moves:
         if folder not in self.suites:
             return _Contents(None, frozenset(), frozenset())
         self._base.copy([folder])
+        copy_other_layouts(self._base)
         self._base.copy((folder / name).resolve() for name in _named_prompts(self._place(folder)))
         return self._read(self._place(self._root), self._place(folder))
 
@@ -137,6 +138,13 @@ def moves_since(base: MergeBase) -> Moves:
     return Moves(base)
 
 
+@lru_cache(maxsize=1)
+def copy_other_layouts(base: MergeBase) -> None:
+    """Their cases and fixtures may lie anywhere, and which skill they test depends on the rest."""
+    if any(map(LIKELY_PATH.search, base.files)):
+        base.copy([base.root])
+
+
 def unseen_suites(
     base: MergeBase, gated: Collection[Path], asked: Collection[Path], tested: Collection[Path] = ()
 ) -> list[Path]:
@@ -187,7 +195,7 @@ def _read(root: Path, folder: Path) -> _Contents:
     )
     if main is None or not main.is_file():
         return _Contents(None, frozenset(), frozenset())
-    cases, _ = read_lines(case_files_in(folder), ReadContext(root, folder, folder.name, {}))
+    cases, _ = read_lines(case_files_in(folder, root), ReadContext(root, folder, folder.name, {}))
     code = "".join(map(_text, [*folder.glob("test_*.py"), *folder.glob("*/test_*.py")]))
     tests = re.findall(r"def (test\w*)\([^)]*\bagent\b", code)
     return _Contents(_text(main), frozenset(case.task for case in cases), frozenset(tests))

@@ -1,23 +1,26 @@
 """The suites of a run, each read once."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_skillopt._case_files import (
-    CASE_SUFFIXES,
+    can_be_named,
+    case_files_in,
     has_skill,
+    is_case_file,
     is_case_file_name,
     is_suite,
     suite_folder_of,
 )
 from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._core.text import count
 from pytest_skillopt._library.discovery import Found
 from pytest_skillopt._library.options import Options
 from pytest_skillopt._library.plugins import Plugins
 from pytest_skillopt._suites.readers.promptfoo_config import is_promptfoo
 from pytest_skillopt._suites.skill import skill_file_in
-from pytest_skillopt._suites.suite import Suite, case_files_in, gathering, load_suite, suite_name
+from pytest_skillopt._suites.suite import Suite, gathering, load_suite, suite_name
 from pytest_skillopt._suites.unread_files import unread_files, unread_note
 
 NO_SUITES = (
@@ -47,16 +50,16 @@ class Catalog:
         """The suite that a file belongs to. A named file may have any name, or borrow a skill."""
         named = case_file in self._options.paths
         folder = None if self._options.standalone else suite_folder_of(case_file)
-        if folder and (named or is_case_file_name(case_file.name)):
+        if folder and (named or is_case_file(case_file)):
             return folder
         return case_file.parent if named or case_file in self._borrowers(case_file.parent) else None
 
     def case_files(self, found: Found) -> list[Path]:
         """Those that were found or named."""
         paths = self._options.paths
-        named = [path for path in paths if path.suffix in CASE_SUFFIXES and path.is_file()]
+        named = [path for path in paths if can_be_named(path) and path.is_file()]
         borrowers = [file for path in paths for file in self._borrowers(path)]
-        return [*found.case_files, *named, *borrowers]
+        return [*found.case_files, *named, *borrowers, *self._kept_apart(found)]
 
     def choose(self, found: Found) -> list[ChosenSuite]:
         """The suites of the case files. The error lists every problem."""
@@ -105,11 +108,23 @@ class Catalog:
         for folder in found.skills:
             if folder not in self.loaded and (names := unread_files(folder, [])):
                 notes[folder] = unread_note(names)
+        passed_over = [
+            (folder, f"{count(number, 'case file')} not run, since {why}.")
+            for (folder, why), number in found.not_run.items()
+        ]
         return [
             f"skillopt {suite_name(self._options.root, folder)}: {note}"
-            for folder, note in notes.items()
+            for folder, note in (*notes.items(), *passed_over)
             if folder not in (self.loaded if running is None else running)
         ]
+
+    def _kept_apart(self, found: Found) -> Iterator[Path]:
+        """The cases that a plugin keeps for a skill, if the search did not come by them."""
+        paths, root = self._options.paths, self._options.root
+        for skill in () if root in paths else found.skills:
+            yield from (
+                f for f in case_files_in(skill, root) if not any(map(f.is_relative_to, paths))
+            )
 
     def _borrowers(self, folder: Path) -> list[Path]:
         """The case files of a named folder that has no skill but the one given by flag."""
@@ -140,10 +155,12 @@ class Catalog:
         files = [
             path
             for path in (*sorted(folder.iterdir()), *sorted(folder.glob("evals/*")))
-            if path.suffix in CASE_SUFFIXES and path in options.paths
+            if can_be_named(path) and path in options.paths
         ]
         if not options.standalone:
-            files = [*dict.fromkeys([*case_files_in(folder), *self._borrowers(folder), *files])]
+            files = case_files_in(folder, options.root) + self._borrowers(folder) + files
         skill = given or skill_file_in(folder)
         graders = self._plugins.extensions(folder).graders
-        return load_suite(options.root, folder, skill, files, options.flags, graders)
+        return load_suite(
+            options.root, folder, skill, [*dict.fromkeys(files)], options.flags, graders
+        )

@@ -1,16 +1,28 @@
 """The one search for suites, and for the Python files that may hold skill tests."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
 
-from pytest_skillopt._case_files import is_case_file_name, is_suite, suite_folder_of
+from pytest_skillopt._case_files import has_skill, is_case_file, is_suite, suite_folder_of
+from pytest_skillopt._case_layouts import (
+    HARBOR,
+    evals_of,
+    home_of,
+    is_harbor_task,
+    layout_of,
+)
 from pytest_skillopt._core.places import OUT_FOLDER, STORE_FOLDER
 from pytest_skillopt._library.rootdir import PytestConfig
 from pytest_skillopt._suites.skill import SKILL_NAMES
 
+_NO_ONE_SKILL = (
+    "each names none of the plugin's skills, or several. Move it into a folder with its skill's "
+    "name, such as evals/SKILL/CASE"
+)
 _PYTHON_FILES = ("test_*.py", "*_test.py")
 _NORECURSEDIRS = (
     *("*.egg", ".*", "_darcs", "build", "CVS", "dist", "node_modules", "venv", "{arch}"),
@@ -32,6 +44,8 @@ class Found:
     """Links to folders that were already searched under another name."""
     left_out: dict[Path, str] = field(default_factory=dict)
     """Why a suite that lies under the searched paths is not run."""
+    not_run: Counter[tuple[Path, str]] = field(default_factory=Counter)
+    """Other tools' cases that belong to no suite, by their folder and the reason."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +92,7 @@ class Search:
             for name in sorted(files):
                 if not why_not:
                     self._note_file(here / name, found)
-                elif is_case_file_name(name) and (suite := suite_folder_of(here / name)):
+                elif is_case_file(here / name) and (suite := suite_folder_of(here / name)):
                     found.left_out[suite] = why_not
             may_be_skill = "evals" in folders or any(name in SKILL_NAMES for name in files)
             if not why_not and may_be_skill and suite_folder_of(here / "cases.jsonl"):
@@ -93,13 +107,14 @@ class Search:
         return later
 
     def _note_file(self, file: Path, found: Found) -> None:
-        if is_case_file_name(file.name) and (suite := suite_folder_of(file)):
+        if is_case_file(file) and (suite := suite_folder_of(file)):
             if self._is_ignored(file):
                 found.left_out[suite] = f"--ignore names its {file.name}"
             else:
                 found.case_files.append(file)
         elif file.suffix != ".py" or self._is_ignored(file):
-            return
+            if (stray := _why_not_run(file)) and not self._is_ignored(file):
+                found.not_run[stray] += 1
         elif file.name == "conftest.py":
             found.conftests.append(file)
         elif any(_matches(file, pattern) for pattern in self.python_files) and file.is_file():
@@ -126,6 +141,21 @@ class Search:
 
     def _is_ignored(self, path: Path) -> bool:
         return any(fnmatch(str(path), pattern) for pattern in self.ignored)
+
+
+def _why_not_run(file: Path) -> tuple[Path, str] | None:
+    if is_harbor_task(file):
+        return file.parent.parent, HARBOR
+    if (layout := layout_of(file)) is None:
+        return None
+    if (home := home_of(file)) is None:
+        is_stray = layout in ("plugin_eval", "tessl") and {"evals", "tests"}.isdisjoint(file.parts)
+        return (file.parent.parent, "cases are looked for only in evals/") if is_stray else None
+    if has_skill(home):
+        return None
+    if layout == "dotnet":
+        return file.parent, "no skill has that folder's name"
+    return evals_of(home), _NO_ONE_SKILL
 
 
 def _matches(path: Path, pattern: str) -> bool:

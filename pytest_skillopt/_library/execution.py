@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from pytest_skillopt._backends.registry import BackendFactory
-from pytest_skillopt._case_files import is_suite
+from pytest_skillopt._case_files import case_files_in, is_suite
 from pytest_skillopt._core.errors import InputError, Problem, SkilloptError, StoppedError
 from pytest_skillopt._library.catalog import Catalog, ChosenSuite
 from pytest_skillopt._library.header import LARGE_RUN, estimate_line, header_lines
@@ -36,7 +36,7 @@ from pytest_skillopt._rollouts.runner import PythonTests
 from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.settings import Settings
 from pytest_skillopt._suites.skill import read_skill, skill_file_in
-from pytest_skillopt._suites.suite import Suite, case_files_in, load_settings, load_suite
+from pytest_skillopt._suites.suite import Suite, load_settings, load_suite
 from pytest_skillopt._suites.unread_files import unread_files, unread_note
 
 if TYPE_CHECKING:
@@ -267,7 +267,8 @@ class Execution:
         if suite.settings.train == "description" and suite.subject.siblings:
             for name, (file, _) in suite.siblings().items():
                 folder, graders = file.parent, self._plugins.extensions(file.parent).graders
-                other = load_suite(suite.root, folder, file, case_files_in(folder), (), graders)
+                files = case_files_in(folder, suite.root)
+                other = load_suite(suite.root, folder, file, files, (), graders)
                 found[name] = other.cases
         return found
 

@@ -35,8 +35,10 @@ def why_not_varied(case: Case) -> str:
         return "it cannot run as it is" if case.lacks else "it is a Python test"
     if case.further_inputs:
         return "it has turns, tools, images or `vars`"
-    if case.trigger:
-        return "it is a trigger case"
+    if case.trigger or case.unforced:
+        return "the agent decides whether to load the skill"
+    if len(case.input_paths) < len(case.files):
+        return "its input files are written in the case"
     return "it is held out" if case.split in ("selection", "test") else ""
 
 

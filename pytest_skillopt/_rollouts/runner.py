@@ -234,7 +234,7 @@ class Runner:
             folder = SkillFolder(
                 name=subject.name,
                 files={**subject.files, **installed},
-                forced=not draw.case.trigger,
+                forced=not (draw.case.trigger or draw.case.unforced),
                 siblings={
                     name: File(text.encode())
                     for name, text in (subject.siblings if draw.case.trigger else {}).items()
@@ -345,8 +345,8 @@ class Runner:
         """Case files and Python tests hold the answers. So do stored replies and reports."""
         root = self.suite.root
         paths = {root / STORE_FOLDER, root / OUT_FOLDER, *self.private_paths}
-        paths |= {case.source for case in self._cases}
         paths |= set(filter(Path.exists, [self.suite.folder / MARKS_NAME]))
+        paths |= {path for case in self._cases for path in case.answer_paths}
         paths |= self.suite.settings_files if self.suite.settings.mcp else set()  # For their keys.
         # `--out /tmp` must not shut the agent out of its own workspace.
         workspaces = Path(tempfile.gettempdir())

@@ -147,7 +147,8 @@ def _line(variant: Variant, suite: Suite, writer: str) -> CaseLine:
     case, folder = variant.case, suite.folder
     original = next(each for each in suite.cases if each.id == case.variant_of)
     assert case.grader is not None
-    files = {name: relative_path(path, folder.resolve()) for name, path in case.files.items()}
+    sources = {name: path for name, path in case.files.items() if isinstance(path, Path)}
+    files = {name: relative_path(path, folder.resolve()) for name, path in sources.items()}
     files |= {name: f"{_folder_of(variant)}/{name}" for name in variant.rewritten}
     line = {
         "id": case.id,

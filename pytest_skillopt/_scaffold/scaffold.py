@@ -11,7 +11,7 @@ from string import Template
 import yaml
 
 from pytest_skillopt._backends.defaults import default_optimizer, default_target
-from pytest_skillopt._case_files import skill_file_for
+from pytest_skillopt._case_files import case_files_in, skill_file_for
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import (
     BackendError,
@@ -39,7 +39,7 @@ from pytest_skillopt._suites.readers import ReadContext
 from pytest_skillopt._suites.settings import ROLES
 from pytest_skillopt._suites.settings_files import SETTINGS_NAME, Layer
 from pytest_skillopt._suites.skill import Subject, read_skill, skill_file_in
-from pytest_skillopt._suites.suite import Suite, case_files_in, load_settings
+from pytest_skillopt._suites.suite import Suite, load_settings
 
 _HERE = Path(__file__).parent
 _PLACEHOLDERS = "todo-*"
@@ -83,7 +83,7 @@ class Scaffold:
         self._say = say
         self.skill = read_skill(skill_path, self._folder.name)
         self._settings = load_settings(root, self._folder, flags)
-        self._case_files = case_files_in(self._folder)
+        self._case_files = case_files_in(self._folder, root)
         self.has_cases = bool(self._case_files)
         if not self.skill.prompt.strip():
             raise InputError(Problem(skill_path, "the skill is empty", "say what it is for"))

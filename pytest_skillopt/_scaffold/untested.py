@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
+from pytest_skillopt._case_files import case_files_in
 from pytest_skillopt._core.errors import InputError, Problem, UnusableReplyError
 from pytest_skillopt._core.places import command_line, near
 from pytest_skillopt._core.text import count, estimate_tokens, listing
@@ -24,7 +25,7 @@ from pytest_skillopt._scaffold.existing import ExistingCases
 from pytest_skillopt._scaffold.grow import append_cases, case_writer
 from pytest_skillopt._suites.case import Case, spec_of
 from pytest_skillopt._suites.readers import ReadContext
-from pytest_skillopt._suites.suite import Suite, case_files_in, slug_of
+from pytest_skillopt._suites.suite import Suite, slug_of
 from skillopt_graders import Usage
 
 UNTESTED_NAME = "untested.cases.jsonl"
@@ -58,7 +59,9 @@ def grow_untested(
         if dry_run:
             return
         context = ReadContext(suite.root, suite.folder, skill.name, extensions.graders)
-        existing = ExistingCases(case_files_in(suite.folder), context, suite.settings.exclude)
+        existing = ExistingCases(
+            case_files_in(suite.folder, suite.root), context, suite.settings.exclude
+        )
         shown = [_as_written(case) for case in Holdout(job).splits.train if case.grader]
         # Later runs lack this command's `--model`, so only these show that they have a judge.
         judged = bool(suite.settings.judge) or any(map(needs_judge, suite.cases))

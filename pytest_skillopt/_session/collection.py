@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_skillopt._case_files import suite_folder_of
+from pytest_skillopt._case_files import case_files_in, suite_folder_of
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.text import redacted
 from pytest_skillopt._library.catalog import NO_SUITES, Catalog
@@ -26,7 +26,7 @@ from pytest_skillopt._session.pytest_private import (
     correct_counts,
     is_marked_skip,
 )
-from pytest_skillopt._suites.suite import Suite, case_files_in, gathering, load_settings
+from pytest_skillopt._suites.suite import Suite, gathering, load_settings
 
 _INERT = "skill tests call a model, so they run only with --skillopt, or `collect: true`"
 _BROKEN = "its suite could not be collected"
@@ -135,7 +135,7 @@ class Collection:
         return [known.get(suite.folder) or self._join(session, suite, []) for suite in unseen]
 
     def _is_wanted(self, folder: Path) -> bool:
-        named = (file in self._options.paths for file in case_files_in(folder))
+        named = (file in self._options.paths for file in case_files_in(folder, self._options.root))
         return self._requested or any(named) or self._collects(folder)
 
     def _collects(self, folder: Path) -> bool:

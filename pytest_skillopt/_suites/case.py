@@ -44,11 +44,13 @@ class Case:
     `lacks` checks, and for one that grades only later turns."""
     source: Path
     line: int | None = None
+    own_folder: Path | None = None
+    """In a format that gives each case a folder."""
     task_type: str = ""
     reference_text: str = ""
     split: Split | None = None
-    files: Mapping[str, Path] = field(default_factory=dict)
-    """Each input file's path in the workspace, and where it is read from."""
+    files: Mapping[str, Path | File] = field(default_factory=dict)
+    """Each input file's path in the workspace, and where it is read from, or its content."""
     messages: tuple[Message, ...] = ()
     """What was said before `task`."""
     images: Mapping[str, Path] = field(default_factory=dict)
@@ -63,7 +65,9 @@ class Case:
     """It makes the request, and `task` then only stands for it."""
     tools: tuple[ToolSpec, ...] = ()
     trigger: bool = False
-    """The agent decides whether to load the skill."""
+    """The agent decides whether to load the skill, and that is what the case checks."""
+    unforced: bool = False
+    """The agent decides too, but the case checks what it then does."""
     lacks: str = ""
     """Why the case can never run as it is, with the fix."""
     checkout: Checkout | None = None
@@ -110,12 +114,18 @@ class Case:
     @property
     def input_paths(self) -> list[Path]:
         images = (path for turn in self.all_turns for path in turn.images.values())
-        return [*self.files.values(), *images, *(self.template.files if self.template else ())]
+        files = (path for path in self.files.values() if isinstance(path, Path))
+        return [*files, *images, *(self.template.files if self.template else ())]
 
     @property
     def sends_the_subject(self) -> bool:
         """What is under test is in its template, so it is not sent as a skill too."""
         return bool(self.template and self.template.under_test)
+
+    @property
+    def answer_paths(self) -> list[Path]:
+        """What no target may see."""
+        return [self.source, *filter(None, [self.own_folder])]
 
     @cached_property
     def further_inputs(self) -> tuple[str, ...]:

@@ -53,23 +53,23 @@ def parse_yaml(
 
 
 def parse_cases_yaml(
-    text: str, origin: Path, as_text: re.Pattern[str] | None = None
+    text: str, origin: Path, as_text: re.Pattern[str] | None = None, whole: bool = False
 ) -> tuple[Any, dict[Keys, int]]:
     """The same for a file of cases. `as_text` is searched in a value's keys, joined by `/`.
 
-    There a number stays as written, so that `1.10` is not read as `1.1`, and a text may not
-    end at what YAML takes for a comment, as in `Fix issue #12`.
+    There a number stays as written, so that `1.10` is not read as `1.1`. With `whole`, a text
+    may not end at what YAML takes for a comment, as in `Fix issue #12`.
     """
 
     def is_text(path: Keys, node: yaml.Node) -> bool:
         if not (as_text and as_text.search("/".join(path))):
             return False
         is_plain = getattr(node, "style", "") is None
-        if is_plain and (rest := _CUT_BY_A_HASH.match(text, node.end_mark.index)):
+        if whole and is_plain and (rest := _CUT_BY_A_HASH.match(text, node.end_mark.index)):
             cause = f"YAML takes {rest[0].strip()[:60]!r} for a comment, and leaves it out"
             fix = "put 'single quotes' round the whole value, or a space after a comment's #"
             raise InputError(Problem(origin, cause, fix, node.end_mark.line + 1))
-        return node.tag in (_TAG + "int", _TAG + "float")
+        return node.tag in (_TAG + "int", _TAG + "float", _TAG + "bool")
 
     return _parse(text, origin, _CaseLoader, limits.YAML_VALUES, is_text)
 

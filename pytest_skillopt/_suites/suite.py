@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from pytest_skillopt._case_files import is_case_file_name, promptfoo_configs_in, suite_folder_of
+from pytest_skillopt._case_files import promptfoo_configs_in
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.files import list_files, read_files
 from pytest_skillopt._core.places import absolute, relative_path
@@ -170,7 +170,9 @@ class Suite:
         """
         belongs = part_of_skill(folder, root, refused_links)
         of_cases = set(self.grader_words)
-        sources = self._relative({case.source for case in self.all_cases} | self.settings_files)
+        sources = self._relative(
+            {p for c in self.all_cases for p in c.answer_paths} | self.settings_files
+        )
         of_cases |= self._relative({p for case in self.all_cases for p in case.input_paths})
 
         def keep(path: Path) -> bool:
@@ -206,16 +208,6 @@ def slug_of(name: str) -> str:
         return slug
     readable = re.sub(r"[^\w-]", "", slug, flags=re.ASCII).strip("-")[-80:]
     return f"{readable}.{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}".lstrip(".")
-
-
-def case_files_in(folder: Path) -> list[Path]:
-    paths = [*sorted(folder.iterdir()), *sorted(folder.glob("evals/*"))]
-    return [path for path in paths if is_case_file_name(path.name) and _is_of(folder, path)]
-
-
-def _is_of(folder: Path, path: Path) -> bool:
-    """Unless the folder has a skill, a promptfoo config in its evals/ is a suite of its own."""
-    return (home := suite_folder_of(path)) is not None and home != folder.absolute() / "evals"
 
 
 def load_settings(root: Path, folder: Path, flags: Sequence[Layer]) -> Settings:

@@ -8,11 +8,13 @@ from fnmatch import fnmatch
 from itertools import islice
 from pathlib import Path
 
+from pytest_skillopt._case_layouts import is_harbor_task
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.text import count, listing
 from pytest_skillopt._suites.case import Case
 
 _NO_CASES_IN = (".*", "__pycache__", "node_modules", "README*", "Thumbs.db", "desktop.ini")
+_REPORTS_OF_CLAUDE = ("aggregate-result.json", "report.html")
 _SCRIPTS = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
 _NAME = re.compile(r"[\w.*-]+(?:/[\w.*-]*)*")
 _QUOTED = re.compile(r"""["']([^"'\n]{1,300})["']""")
@@ -25,7 +27,8 @@ def unread_files(folder: Path, cases: Sequence[Case]) -> list[str]:
         return []
     used = {case.source for case in cases} | {p for case in cases for p in case.input_paths}
     used = {path.resolve() for path in used}
-    left = [path for path in found if path.resolve() not in used]
+    folders = {case.own_folder for case in cases}
+    left = [p for p in found if p.resolve() not in used and folders.isdisjoint(p.parents)]
     commands = {text for case in cases for text in _commands(case)}
     scripts = {case.source for case in cases if case.source.suffix == ".py"}
     scripts |= {path for path in left if _is_pytests(path)}
@@ -50,9 +53,11 @@ def unread_note(names: Sequence[str]) -> str:
 
 def _files_in(evals: Path) -> Iterator[Path]:
     def may_hold_cases(name: str) -> bool:
-        return not any(fnmatch(name, pattern) for pattern in _NO_CASES_IN)
+        return not any(fnmatch(name, pattern) for pattern in _NO_CASES_IN + _REPORTS_OF_CLAUDE)
 
     for parent, folders, files in os.walk(evals):
+        if is_harbor_task(Path(parent, "task.toml")):  # The search for suites names these.
+            folders[:] = files = []
         folders[:] = sorted(filter(may_hold_cases, folders))
         yield from (Path(parent, name) for name in sorted(filter(may_hold_cases, files)))
 

@@ -55,7 +55,8 @@ def test_a_mistake_is_named_with_its_line(project, second, line, cause):
     assert cause in problem.cause
 
 
-def test_aliases_cannot_blow_a_file_up(project):
+def test_aliases_cannot_blow_a_file_up(project, monkeypatch):
+    monkeypatch.setattr("pytest_skillopt._core.limits.YAML_VALUES", 1000)
     levels = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 10)]
     [problem] = project.problems("\n".join(["a0: &a0 x", *levels]), "cases.yaml")
     assert "aliases expanded" in problem.cause

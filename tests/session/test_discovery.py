@@ -44,7 +44,7 @@ def test_a_project_that_does_not_use_it_imports_almost_nothing(project):
         """import sys
 def test_imports():
     ours = {name for name in sys.modules if "skillopt" in name or name in ("pydantic", "yaml")}
-    entry = {"", ".plugin", ".hookspecs", "._case_files", "._flags"}
+    entry = {"", ".plugin", ".hookspecs", "._case_files", "._case_layouts", "._flags"}
     assert {name.removeprefix("pytest_skillopt") for name in ours} <= entry
 """,
     )

@@ -6,22 +6,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
+from pytest_skillopt._case_layouts import layout_of
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.readers.conversation import CONVERSATION_KEYS
 from pytest_skillopt._suites.readers.document import Document, read_document
+from pytest_skillopt._suites.readers.dotnet import ScenarioReader, StimulusReader
 from pytest_skillopt._suites.readers.evals import CHECK_KEYS, EvalsReader, looks_like_a_check
 from pytest_skillopt._suites.readers.gbrain import GbrainReader
 from pytest_skillopt._suites.readers.native import NativeReader
+from pytest_skillopt._suites.readers.plugin_eval import read_plugin_case
 from pytest_skillopt._suites.readers.promptfoo_config import is_promptfoo
 from pytest_skillopt._suites.readers.record import ReadContext, all_that_lacks, brief
 from pytest_skillopt._suites.readers.sleep_tasks import SleepTasksReader, case_from_task
-from pytest_skillopt._suites.readers.triggers import TriggerReader
+from pytest_skillopt._suites.readers.tessl import read_tessl_case
+from pytest_skillopt._suites.readers.triggers import TriggerReader, respell
 from skillopt_graders.internal import SpecError
 
 __all__ = ["ReadContext", "case_from_task", "read_cases", "read_dicts"]
 
 _MOST_ALIKE = 10
+_FOLDER_READERS = {"plugin_eval": read_plugin_case, "tessl": read_tessl_case}
 
 
 class _Reader(Protocol):
@@ -36,7 +41,12 @@ def read_cases(path: Path, context: ReadContext) -> list[Case]:
         from pytest_skillopt._suites.readers.promptfoo import read_promptfoo  # Jinja loads slowly.
 
         return read_promptfoo(path, context)
-    return _cases_in(read_document(path), context)
+    if read_folder := _FOLDER_READERS.get(layout_of(path) or ""):
+        return [read_folder(path, context)]
+    document = read_document(path)
+    if "trigger" in path.name and not any("grader" in keys for _, keys in document.records):
+        respell(document)
+    return _cases_in(document, context)
 
 
 def read_dicts(values: Sequence[Any], source: Path, context: ReadContext) -> list[Case]:
@@ -96,6 +106,8 @@ def _cases_in(document: Document, context: ReadContext) -> list[Case]:
 
 
 def _reader_for(document: Document) -> type[_Reader]:
+    if document.lines and document.head.keys() & {"scenarios", "stimuli"}:
+        return StimulusReader if "stimuli" in document.head else ScenarioReader
     keys = {key for _, record in document.records for key in record}
     if "grader" in keys:
         return NativeReader

@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pytest_skillopt._case_files import YAML_SUFFIXES
+from pytest_skillopt._case_layouts import is_dotnet
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.files import read_text
@@ -25,13 +26,23 @@ MOST_PROBLEMS = 1000
 REVIEW_MARK = "# BOOTSTRAP_PENDING_REVIEW"
 
 TASK_KEYS = ("task", "question", "prompt", "query", "intent")
-_TRIGGER_LISTS = ("should_trigger", "should_not_trigger")
+_TRIGGER_LISTS = {
+    **dict.fromkeys(("should_trigger", "shouldTrigger"), True),
+    **dict.fromkeys(("should_not_trigger", "shouldNotTrigger"), False),
+}
+_IN_A_TRIGGER_FILE = {
+    **dict.fromkeys(("positive", "positives", "positive_cases"), True),
+    **dict.fromkeys(("negative", "negatives", "negative_cases", "near_neighbor"), False),
+}
 _CASE_LISTS = ("data", "evals", "cases", "queries", "tasks")
 _OUR_TEXTS = re.compile(
     r"""^(cases/)? (\d+/)? ( (turns/\d+/|messages/\d+/|simulated_user/)?
         ( id | task | question | task_type | reference_text | content | goal | vars/[^/]+
         | (facts | grader/(graders/\d+/)*(expect|patterns|criteria|cmd)) (/\d+)? ) )$""",
     re.VERBOSE,
+)
+_DOTNET_TEXTS = re.compile(
+    r"^(?!scoring/).*/(name|prompt|rubric/\d+|value|substring|pattern|path|content)$"
 )
 _SPACE = re.compile(r"[ \t\n]*")
 _SEPARATOR = re.compile(r"[ \t\n]*[,:]?[ \t\n]*")
@@ -83,17 +94,21 @@ class Document:
         return len(self.problems) >= MOST_PROBLEMS
 
 
-def read_yaml(path: Path, as_text: re.Pattern[str] | None = None) -> tuple[Document, Any]:
+def read_yaml(
+    path: Path, as_text: re.Pattern[str] | None = None, whole: bool = False
+) -> tuple[Document, Any]:
     """A document with no cases yet, and the file's value."""
-    value, lines = parse_cases_yaml(read_text(path, limits.YAML_BYTES), path, as_text)
+    value, lines = parse_cases_yaml(read_text(path, limits.YAML_BYTES), path, as_text, whole)
     return Document(path, lines=lines), value
 
 
-def _read_our_yaml(path: Path) -> Document:
-    document, value = read_yaml(path, _OUR_TEXTS)
+def _read_any_yaml(path: Path) -> Document:
+    is_ours = not is_dotnet(read_text(path, limits.YAML_BYTES))
+    document, value = read_yaml(path, _OUR_TEXTS if is_ours else _DOTNET_TEXTS, whole=is_ours)
+    names = _CASE_LISTS if is_ours else ("scenarios", "stimuli")
     if isinstance(value, list):
         document.add_list(value)
-    elif lists := [name for name in _lists_of_cases(value) if name in _CASE_LISTS]:
+    elif lists := _lists_of_cases(value, names):
         document.head = value | {name: [] for name in lists}
         for name in lists:
             document.add_list(value[name], name)
@@ -104,7 +119,7 @@ def _read_our_yaml(path: Path) -> Document:
 
 def read_document(path: Path) -> Document:
     if path.suffix in YAML_SUFFIXES:
-        return _read_our_yaml(path)
+        return _read_any_yaml(path)
     text = read_text(path)
     _refuse_past_limits(path, text.encode())
     document = Document(path)
@@ -196,7 +211,7 @@ def _read_whole(document: Document, text: str, value: Any) -> None:
     if isinstance(value, list):
         document.make_room(len(value))
         _read_list(document, text, start)
-    elif lists := _lists_of_cases(value):
+    elif lists := _lists_of_cases(value, [*_CASE_LISTS, *_trigger_lists(document.path)]):
         document.make_room(sum(len(value[name]) for name in lists))
         for name in lists:
             value[name] = []
@@ -211,10 +226,15 @@ def _read_whole(document: Document, text: str, value: Any) -> None:
         document.add(line, value)
 
 
-def _lists_of_cases(value: Any) -> list[str]:
+def _trigger_lists(path: Path) -> dict[str, bool]:
+    """Lists of requests, and whether those in each should load the skill."""
+    return _TRIGGER_LISTS | (_IN_A_TRIGGER_FILE if "trigger" in path.name else {})
+
+
+def _lists_of_cases(value: Any, names: Iterable[str]) -> list[str]:
     if not isinstance(value, dict) or any(key in value for key in ("grader", *TASK_KEYS)):
         return []
-    return [name for name in _CASE_LISTS + _TRIGGER_LISTS if isinstance(value.get(name), list)]
+    return [name for name in names if isinstance(value.get(name), list)]
 
 
 def _read_list(document: Document, text: str, opening: int, name: str = "") -> None:
@@ -223,9 +243,9 @@ def _read_list(document: Document, text: str, opening: int, name: str = "") -> N
     for position, value in _members(text, opening):
         line += text.count("\n", start, position)
         start = position
-        if name in _TRIGGER_LISTS:
+        if name not in ("", *_CASE_LISTS):
             keys = value if type(value) is dict else {"query": value}
-            value = {"should_trigger": name == "should_trigger", **keys}
+            value = {"should_trigger": _trigger_lists(document.path)[name], **keys}
         document.add(line, value)
         if document.hopeless:
             return

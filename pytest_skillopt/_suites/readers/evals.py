@@ -7,7 +7,7 @@ from pydantic import AliasChoices, Field
 
 from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.readers.document import Document
-from pytest_skillopt._suites.readers.evals_checks import UnknownCheckError, read_check
+from pytest_skillopt._suites.readers.evals_checks import read_check
 from pytest_skillopt._suites.readers.input_files import InputFiles
 from pytest_skillopt._suites.readers.record import (
     IdMaker,
@@ -24,6 +24,7 @@ from pytest_skillopt._suites.readers.record import (
     validate,
 )
 from pytest_skillopt._suites.readers.rules import checklist
+from pytest_skillopt._suites.readers.searches import UnknownCheckError
 from skillopt_graders import Grader, rubric, skill_triggered
 from skillopt_graders.internal import FORBIDS, SpecError
 
@@ -148,7 +149,7 @@ def _may_be_inverted(record: _Eval, graders: list[Grader]) -> bool:
     """One who writes a check as "does not ..." means the checks as they stand."""
     if record.should_trigger is not False:
         return False
-    makes_a_file = any(grader.type == "file_exists" for grader in graders)
+    makes_a_file = any("workspace" in g._needs() and g.type != "rubric" for g in graders)
     if makes_a_file or record.expected_script or record.expected_references:
         return True
     checks = [*record.assertions, *record.expectations, *record.expected_behavior]

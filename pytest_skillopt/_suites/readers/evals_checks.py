@@ -2,10 +2,12 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any, ClassVar, Literal
 
 from pytest_skillopt._suites.readers.record import brief
 from pytest_skillopt._suites.readers.rules import Op, Rule
+from pytest_skillopt._suites.readers.searches import Files, Pattern, Search, UnknownCheckError
 from skillopt_graders import Grade, Grader, Reply, file_exists
 from skillopt_graders.internal import SpecError, checked_pattern, comparable, contains, search_alike
 
@@ -32,10 +34,6 @@ _TYPED_RULES = {
     "absent_regex": ("absent_regex", "pattern"),
     "substring": ("substring", "value"),
 }
-
-
-class UnknownCheckError(Exception):
-    """The check has a meaning in some runner, but not here."""
 
 
 def _is_json(reply: Reply, _: None) -> bool:
@@ -126,9 +124,12 @@ def read_check(check: Any) -> Grader | str:
     sentence = next((keys[key] for key in _SENTENCE_KEYS if keys.get(key)), None)
     if kind == "semantic" and not terms and isinstance(sentence, str) and sentence.strip():
         return sentence
+    described = f"{brief(kind)} with {brief(terms)}"
+    with suppress(UnknownCheckError):
+        if search := _search(kind, terms):
+            return search
     if kind == "file_exists" and terms.keys() == {"path"}:
         return file_exists(terms["path"])
-    described = f"{brief(kind)} with {brief(terms)}"
     scope, flags = terms.pop("scope", "full"), terms.pop("flags", "")
     if scope in ("full", "subject", "body") and re.fullmatch("[imsx]*", str(flags)):
         if kind in _TYPED_RULES and terms.keys() == {_TYPED_RULES[kind][1]}:
@@ -139,6 +140,36 @@ def read_check(check: Any) -> Grader | str:
             rules = [_rule("substring", value, scope, flags) for value in values or [""]]
             return RuleGroup(word="and", rules=tuple(rules))
     raise UnknownCheckError(brief(check) if kind == "semantic" else described)
+
+
+def _search(kind: str, terms: dict[str, Any]) -> Search | None:
+    """Those with a hyphen are Skeval's, whose patterns are JavaScript's."""
+    match kind, terms:
+        case "file-exists" | "file-absent", {"path": str(path), **more} if not more:
+            return Search(files=Files.named(path)).absent(kind == "file-absent")
+        case "regex-match", {"pattern": str(text)} if terms.keys() <= {
+            "pattern",
+            "flags",
+            "target",
+        }:
+            pattern = Pattern(text, "js", str(terms.get("flags", "")))
+            match terms.get("target", "assistant-text"):
+                case "assistant-text":
+                    return Search(pattern=pattern)
+                case {"file": str(path)}:
+                    return Search(pattern=pattern, files=Files.named(path))
+        case "file_exists", {"path": str(glob), **more} if "*" in glob and not more:
+            return Search(files=Files.matching(glob))
+        case "file_matches_glob", {"glob": str(glob), **more}:
+            more.pop("tier", None)
+            match list(more.items()):
+                case []:
+                    return Search(files=Files.matching(glob))
+                case [("min_count", int(least))] if least > 0:
+                    return Search(files=Files.matching(glob), least=least)
+                case [("content_pattern", str(text))]:
+                    return Search(pattern=Pattern(text, "python"), files=Files.matching(glob))
+    return None
 
 
 def _written_rules(sentence: str) -> Grader | None:

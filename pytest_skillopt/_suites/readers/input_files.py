@@ -8,7 +8,8 @@ from pathlib import Path, PurePosixPath
 
 from pytest_skillopt._case_files import is_case_file_name, suite_folder_of
 from pytest_skillopt._core import limits
-from pytest_skillopt._suites.readers.record import ReadContext, brief
+from pytest_skillopt._core.files import File
+from pytest_skillopt._suites.readers.record import ReadContext, all_that_lacks, brief
 from pytest_skillopt._suites.skill import MARKS_NAME, SPLITS_NAME, without_backup_ending
 from skillopt_graders.internal import SpecError
 
@@ -44,6 +45,26 @@ class InputFiles:
                 cause = f"cannot read {brief(error.filename)} for `files`: {error.strerror}"
                 raise SpecError((cause, "check its path and permissions")) from None
         return self._known[key]
+
+    def laid_over(self, places: Sequence[tuple[str, str]]) -> tuple[dict[str, Path], str]:
+        """For pairs of a place in the workspace and a source. Later files replace earlier ones."""
+        parts = [self.expand({place: source}) for place, source in places]
+        files = {name: path for each, _ in parts for name, path in each.items()}
+        _check_no_file_is_a_folder(files)
+        return files, all_that_lacks(*(lacks for _, lacks in parts))
+
+    def with_written(
+        self, files: Mapping[str, Path], written: Mapping[str, File]
+    ) -> dict[str, Path | File]:
+        """With files whose content the case itself holds."""
+        all_files: dict[str, Path | File] = dict(files)
+        for name, file in written.items():
+            path = PurePosixPath(name.replace("\\", "/"))
+            if "\0" in name or path.is_absolute() or ".." in path.parts:
+                raise SpecError((f"{brief(name)} is not a path in the workspace", "correct it"))
+            all_files[str(path)] = file
+        _check_no_file_is_a_folder(all_files)
+        return all_files
 
     def _expand(self, entries: Sequence[tuple[str, str]]) -> tuple[dict[str, Path], str]:
         files: dict[str, Path] = {}
@@ -131,6 +152,8 @@ class InputFiles:
             return False
         if source == self._case_file or source.name in _NEVER_COPIED:
             return True
+        if source.name in ("graders", "case.yaml") and source.parent == self._case_file.parent:
+            return True
         # Many projects have a tasks.json that has nothing to do with cases.
         if source.name.endswith("tasks.json") and suite_folder_of(source) is None:
             return False
@@ -146,7 +169,7 @@ def _check_limits(count: int, size: int) -> None:
         raise SpecError((cause, "name only what the task needs"))
 
 
-def _check_no_file_is_a_folder(files: dict[str, Path]) -> None:
+def _check_no_file_is_a_folder(files: Mapping[str, object]) -> None:
     folders = {str(parent) for name in files for parent in PurePosixPath(name).parents}
     if both := sorted(files.keys() & {".", *folders}):
         cause = f"{brief(both[0])} in `files` would be both a file and a folder in the workspace"

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from pytest_skillopt._case_layouts import HARBOR, is_harbor_task
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.files import read_text
 
@@ -21,7 +22,9 @@ _AS_JSON_LINES = (
 
 
 def wrong_format(path: Path) -> Problem:
-    """For a file whose name ends in none of `CASE_SUFFIXES`."""
+    """For a file whose name ends in none of the suffixes that are read."""
+    if is_harbor_task(path.with_name("task.toml")):
+        return Problem(path, "this is a Harbor task", HARBOR)
     try:
         text = read_text(path)
     except InputError:

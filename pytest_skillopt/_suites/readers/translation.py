@@ -1,10 +1,16 @@
 """Another tool's case as one of ours. Each check keeps its meaning, or is refused by name."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from math import fsum
+from pathlib import Path
 from typing import Any
 
+from pytest_skillopt._case_layouts import evals_of, home_of
+from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.readers.record import all_that_lacks
+from pytest_skillopt._suites.readers.searches import UnknownCheckError
 from skillopt_graders import Grade, Grader, Reply, rubric
 from skillopt_graders.internal import All, SpecError
 
@@ -56,6 +62,14 @@ class Translation:
         """`why` names the part and the fix, as in "its check 'x' needs Y: do Z". It may be ""."""
         self._refusals += [why] if why and why not in self._refusals else []
 
+    @contextmanager
+    def reading(self, check: str) -> Iterator[None]:
+        """Refuse the check that is being read, such as "grader 'x'", if it is unknown."""
+        try:
+            yield
+        except UnknownCheckError as error:
+            self.refuse(f"its {check} has {error}: rewrite it")
+
     def case(self, *, threshold: float | None = None, **fields: Any) -> Case:
         graders = [grader for grader, _ in self._graders]
         weights: list[tuple[float, ...]] = [(weight,) for _, weight in self._graders]
@@ -68,3 +82,19 @@ class Translation:
         if not self._refusals:
             grader = Weighted(graders=tuple(graders), weights=tuple(weights), threshold=threshold)
         return Case(grader=grader, lacks=all_that_lacks(*self._refusals), **fields)
+
+
+@contextmanager
+def problems_in(file: Path) -> Iterator[None]:
+    """For a case of several files, each problem is shown in its own."""
+    try:
+        yield
+    except SpecError as error:
+        raise InputError(*(Problem(file, *problem) for problem in error.problems)) from None
+
+
+def folder_id(file: Path) -> str:
+    """For a case that has a folder: its path in `evals/`."""
+    home = home_of(file)
+    inside = file.parent.relative_to(evals_of(home)).parts if home else ()
+    return "/".join(inside) or file.parent.name

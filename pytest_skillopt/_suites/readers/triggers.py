@@ -1,11 +1,12 @@
 """Trigger sets: requests on which the agent should, or should not, load the skill."""
 
+import re
 from typing import Any
 
 from pydantic import AliasChoices, Field
 
 from pytest_skillopt._suites.case import Case
-from pytest_skillopt._suites.readers.document import Document
+from pytest_skillopt._suites.readers.document import TASK_KEYS, Document
 from pytest_skillopt._suites.readers.record import (
     IdMaker,
     Label,
@@ -16,6 +17,23 @@ from pytest_skillopt._suites.readers.record import (
     validate,
 )
 from skillopt_graders import skill_triggered
+
+_VERDICT_KEYS = ("shouldTrigger", "should_activate", "expected_trigger", "expected", "expect")
+_VERDICT = re.compile(r"(?:should|do)?(not?)?(?:trigger|select|activate|invoke|load)")
+
+
+def respell(document: Document) -> None:
+    """A `trigger-cases.json` has no one tool behind it, so each author has their own keys."""
+    for _, keys in document.records:
+        if keys.keys().isdisjoint(TASK_KEYS):
+            for key in sorted(keys.keys() & {"text", "input", "request"})[:1]:
+                keys["query"] = keys.pop(key)
+        for key in () if "should_trigger" in keys else _VERDICT_KEYS:
+            word = _VERDICT.fullmatch(re.sub(r"[-_ ]", "", str(keys.get(key)).lower()))
+            if word or isinstance(keys.get(key), bool):
+                value = keys.pop(key)
+                keys["should_trigger"] = not word[1] if word else value
+                break
 
 
 class _Query(Record):
