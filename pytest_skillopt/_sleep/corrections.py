@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pytest_skillopt._core.secret_search import MARK
-from pytest_skillopt._sleep.tasks import Check
+
+if TYPE_CHECKING:
+    from pytest_skillopt._sleep.tasks import Check
 
 Kind = Literal["contains", "lacks", "starts_with", "ends_with", "max_words", "max_chars"]
 
@@ -17,6 +19,7 @@ OBJECTION = re.compile(
     r"|(?:that|this|it)(?:['’]s| is| was) (?:wrong|not|incorrect|too)\b"
     r"|you (?:forgot|missed|didn['’]?t|did not|should(?:n['’]?t| not| have)|keep|must)\b"
     r"|(?:again|actually)[,:]|i (?:said|told you|asked)\b"
+    r"|(?:wait|hold on)\W+(?:no|don['’]?t|stop|use)\b|use .{1,40}(?:, not|\binstead)\b"
 )
 STANDING = re.compile(
     r"(?i)(?:^|[.,;:!\n-] ?|\b(?:please|we|you|should|must|to|but|and) )(?:always|never(?! mind))\b"
@@ -63,7 +66,7 @@ def is_correction(typed: str) -> bool:
     return bool(OBJECTION.match(typed) or PROHIBITION.match(typed) or opens_with_rule)
 
 
-def checks_in(correction: str) -> list[Check]:
+def checks_in(correction: str) -> list["Check"]:
     """The checks that a correction states outright. The rest takes a judge."""
     quoted: list[str] = []
 
@@ -76,7 +79,7 @@ def checks_in(correction: str) -> list[Check]:
     return list(dict.fromkeys(checks))
 
 
-def _checks(clause: str, quoted: list[str]) -> Iterator[Check]:
+def _checks(clause: str, quoted: list[str]) -> Iterator["Check"]:
     if length := LENGTH.search(clause):
         yield from checks_for(
             "max_words" if length[2].lower() == "word" else "max_chars", length[1]
@@ -97,8 +100,10 @@ def _checks(clause: str, quoted: list[str]) -> Iterator[Check]:
             yield from checks_for("contains", text)
 
 
-def checks_for(kind: Kind, value: str) -> list[Check]:
+def checks_for(kind: Kind, value: str) -> list["Check"]:
     """Raises ValueError for a value that does not suit its kind."""
+    from pytest_skillopt._sleep.tasks import Check  # The agent's hook has no time to import it.
+
     text = value.strip()
     literal = re.escape(text).replace("\\ ", " ")
     match kind:

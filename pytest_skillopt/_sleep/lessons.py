@@ -16,6 +16,7 @@ from pytest_skillopt._sleep.tasks import Check, Task
 from skillopt_graders.internal import object_in, object_schema
 
 REQUEST_CHARS = 400
+REPLY_CHARS = 600
 
 
 class _Check(BaseModel):
@@ -73,8 +74,10 @@ def said_next(exchange: Exchange) -> list[str]:
 
 def _entry(number: int, exchange: Exchange) -> str:
     entry: dict[str, Any] = {"number": number, "request": exchange.task.request[:REQUEST_CHARS]}
+    if follow_ups := exchange.task.follow_ups:
+        entry["follow_ups"] = [typed[:REQUEST_CHARS] for _, typed in follow_ups[-3:]]
     if said := said_next(exchange):
-        entry |= {"reply": exchange.reply, "next": said}
+        entry |= {"reply": exchange.reply[:REPLY_CHARS], "next": said}
     return json.dumps(entry, ensure_ascii=False)
 
 

@@ -1,22 +1,21 @@
 """From sessions to tasks, by heuristics: requests, their corrections, and which of them recur."""
 
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
-from pytest_skillopt._sleep.corrections import checks_in, is_correction
+from pytest_skillopt._sleep.conversations import SHORTEST_REQUEST, Thread, threads_of
+from pytest_skillopt._sleep.corrections import CORRECTION_CHARS, checks_in
 from pytest_skillopt._sleep.tasks import Task, same_task_digest, similarity, task_id, words
-from pytest_skillopt._sleep.transcripts.session import Session
+from pytest_skillopt._sleep.transcripts.session import Session, Turn
 
 MOST_REQUESTS = 500
 """Of each kind, corrected and not. The newest are kept."""
 MOST_CORRECTIONS = 5
-SHORTEST_REQUEST = 12
+EARLIER_TURNS = 3
 ALIKE = 0.34
-NO_REQUEST = re.compile(
-    r"(?i)/[\w:-]+$|(?:yes|yep|ok(?:ay)?|thanks?|great|perfect|good|looks good|continue|go ahead)"
-    r"\b.{0,25}$"
-)
 FILLER = {"the", "for", "and", "this", "that", "please", "with", "you", "can"}
 
 
@@ -62,22 +61,43 @@ def read_requests(sessions: Iterable[Session]) -> Requests:
 
 
 def _exchanges(session: Session) -> Iterator[Exchange]:
-    turns = list(session.turns)
-    starts = [n for n, turn in enumerate(turns) if n == 0 or not is_correction(turn.typed)]
-    for start, end in zip(starts, [*starts[1:], len(turns)], strict=True):
-        request = turns[start]
-        if len(request.typed) >= SHORTEST_REQUEST and not NO_REQUEST.match(request.typed):
-            task = Task(
-                id=task_id(request.typed),
-                request=request.typed,
-                corrections=[turn.typed for turn in turns[start + 1 : end]][:MOST_CORRECTIONS],
-                session=session.id,
-                time=request.time,
-                commit=session.commit,
-                sources=[session.agent],
-            )
-            is_followed = end == start + 1 and end < len(turns)
-            yield Exchange(task, request.reply, turns[end].typed if is_followed else "")
+    threads = threads_of(list(session.turns))
+    earlier: deque[Turn] = deque(maxlen=EARLIER_TURNS)
+    with_skill: Thread | None = None
+    for number, thread in enumerate(threads):
+        with_skill = thread if thread.skill else with_skill
+        if not (request := thread.request):
+            continue
+        first = replace(thread.turns[0], typed=request)
+        task = Task(
+            id=task_id(request),
+            request=request,
+            earlier=[(turn.typed, turn.reply) for turn in earlier if turn.reply],
+            follow_ups=[(turn.reply, after.typed) for turn, after in pairwise(thread.turns)],
+            skill_path=with_skill.skill if with_skill and _goes_on(with_skill, thread) else "",
+            corrections=thread.corrections[:MOST_CORRECTIONS],
+            session=session.id,
+            time=first.time,
+            commit=session.commit,
+            sources=[session.agent],
+        )
+        said = "" if thread.corrections else _typed_next(threads[number + 1 : number + 3])
+        yield Exchange(task, thread.turns[-1].reply, said)
+        # Without the corrections, which would tell the target the rule that it is tested on.
+        earlier.extend([first, *thread.turns[1:]])
+
+
+def _goes_on(loading: Thread, thread: Thread) -> bool:
+    """An agent loads a skill once, and still follows it on the next request of that kind."""
+    is_alike = similarity(words(loading.request), words(thread.request)) >= ALIKE
+    return loading is thread or is_alike or "same" in words(thread.request[:60])
+
+
+def _typed_next(following: Sequence[Thread]) -> str:
+    """After a word or two, also the message after that."""
+    texts = [thread.turns[0].typed for thread in following]
+    is_brief = texts and len(texts[0]) < SHORTEST_REQUEST and len("".join(texts)) < CORRECTION_CHARS
+    return "\n".join(texts if is_brief else texts[:1])
 
 
 def _with_checks(exchange: Exchange) -> Exchange:
@@ -93,6 +113,7 @@ def merged(newer: Task, older: Task) -> Task:
     corrections = list(dict.fromkeys(newer.corrections + older.corrections))[:MOST_CORRECTIONS]
     update = {
         "corrections": corrections,
+        "skill_path": newer.skill_path or older.skill_path,
         "sources": sorted({*newer.sources, *older.sources}),
         "spellings": sorted({*newer.spellings, *older.spellings, older.id} - {newer.id}),
     }
@@ -125,12 +146,15 @@ def recurring(tasks: Sequence[Task]) -> list[Task]:
 
 class _Traits:
     def __init__(self, task: Task) -> None:
+        self.skill = task.skill_path
         self.checks = set(task.checks)
         self.criteria = set(task.criteria)
         self.request = words(task.request)
         self.corrections = words(" ".join(task.corrections))
 
     def is_like(self, other: "_Traits") -> bool:
+        if self.skill != other.skill:
+            return False
         if self.checks and other.checks:
             return bool(self.checks & other.checks)
         return (

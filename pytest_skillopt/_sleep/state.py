@@ -21,6 +21,7 @@ from pytest_skillopt._suites.case import Split
 
 MOST_ARCHIVED = 500
 MOST_NIGHTS = 365
+_TEXTS = ("request", "earlier", "follow_ups", "corrections", "criteria")
 
 Outcome = Literal[
     "proposed",
@@ -70,6 +71,20 @@ class State(BaseModel):
 
     def keep_splits(self, splits: Mapping[str, Split]) -> None:
         self.splits |= {id: most_used(split, self.splits.get(id)) for id, split in splits.items()}
+
+    def without_held_out(self, tasks: Sequence[Task]) -> list[Task]:
+        """The optimizer reads a train task's conversation, so that holds no held-out request."""
+        splits = self.splits | {task.id: task.split for task in tasks}
+
+        def may_be_read(typed: str) -> bool:
+            return splits.get(self.ids.get(same_task_digest(typed), ""), "train") == "train"
+
+        return [
+            task.model_copy(update={"earlier": [t for t in task.earlier if may_be_read(t[0])]})
+            if task.split == "train"
+            else task
+            for task in tasks
+        ]
 
     def archived(self, ids: Iterable[str], sources: Iterable[str] = AGENTS) -> list[Task]:
         """Only what came from `sources`, since tonight's models may not see the others."""
@@ -144,7 +159,7 @@ def _update_archive(state: State, redactor: Redactor) -> None:
     tasks: dict[str, Task] = {}
     for stored in state.archive:
         task = stored.model_copy(update={"sources": stored.sources or [_source_of(stored, state)]})
-        texts = task.model_dump(include={"request", "corrections", "criteria"})
+        texts = task.model_dump(include=set(_TEXTS))
         if (redacted := redactor.redacted(texts)) != texts:
             # A check or a group's name may hold the secret without the words that gave it away.
             checks = task.checks if redacted["corrections"] == task.corrections else []

@@ -6,13 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._core.messages import Message
 from pytest_skillopt._core.text import count, listing
 from pytest_skillopt._sleep import proposals
 from pytest_skillopt._sleep.config import Config
 from pytest_skillopt._sleep.mining import Exchange, Requests, grouped, read_requests, recurring
 from pytest_skillopt._sleep.redactor import Redactor
 from pytest_skillopt._sleep.state import State, load_state
-from pytest_skillopt._sleep.tasks import GRADER_TYPES, Task, most_used, task_id, with_splits
+from pytest_skillopt._sleep.tasks import (
+    GRADER_TYPES,
+    Task,
+    most_used,
+    request_of,
+    task_id,
+    with_splits,
+)
 from pytest_skillopt._sleep.transcripts.harvest import Harvest
 from pytest_skillopt._suites.case import Case, Split
 from pytest_skillopt._suites.readers import ReadContext, case_from_task, read_cases, read_dicts
@@ -22,7 +30,7 @@ from pytest_skillopt._suites.readers.document import read_document
 @dataclass
 class CollectedTasks:
     cases: list[Case] = field(default_factory=list)
-    """What is worth replaying. Each has `corrections`, `time` and `commit` as metadata."""
+    """What is worth replaying. Its metadata has the task's other fields."""
     tasks: list[Task] = field(default_factory=list)
     """What the archive is to keep: also the tasks that have not recurred yet."""
     splits: dict[str, Split] = field(default_factory=dict)
@@ -39,7 +47,8 @@ def harvest_tasks(config: Config, redactor: Redactor) -> tuple[list[Task], Harve
     tasks = grouped([task for task in found if task.is_checkable])
     if past := requests.cut + max(0, len(tasks) - config.max_tasks_per_night):
         harvest.skipped["tasks past max_tasks"] = past
-    return with_splits(tasks[: config.max_tasks_per_night], state.splits, config.shares), harvest
+    tasks = with_splits(tasks[: config.max_tasks_per_night], state.splits, config.shares)
+    return state.without_held_out(tasks), harvest
 
 
 def identified_requests(harvest: Harvest, state: State) -> Requests:
@@ -64,6 +73,7 @@ def gather(mined: Sequence[Task], config: Config, state: State) -> CollectedTask
     own = list(tasks.values())
     recalled = state.recall(own, config.recall_k, config.sources) if mined or due else []
     everything = with_splits(grouped(own + recalled), state.splits, config.shares)
+    everything = state.without_held_out(everything)
     gathered = CollectedTasks(tasks=[task for task in everything if task.id in tasks])
     gathered.splits = {task.id: task.split for task in everything if task.split}
     replayed = {task.id for task in recurring(everything)}
@@ -84,15 +94,18 @@ def _unadopted(config: Config, state: State) -> list[str]:
 
 
 def _case(task: Task, config: Config) -> Case:
+    *earlier, (_, last) = task.conversation
+    kept = task.model_dump(include={"corrections", "time", "commit", "skill_path"})
     return Case(
         id=task.id,
-        task=task.request,
+        task=last,
+        messages=tuple(Message(role, text) for role, text in earlier),
         grader=task.grader(),
         source=config.folder / "tasks",
         task_type=task.group,
         reference_text=task.reference_text,
         split=task.split,
-        metadata=task.model_dump(include={"corrections", "time", "commit"}),
+        metadata=kept | {"first_request": task.request},
     )
 
 
@@ -135,7 +148,11 @@ def _refuse_commands(cases: Sequence[Case]) -> None:
 
 def _redacted(keys: dict[str, Any], redactor: Redactor) -> Any:
     """A rule is acted on, so only a real secret is taken out of it."""
-    exact = {name: keys[name] for name in ("judge", "tags", "grader", "files") if name in keys}
+    exact = {
+        name: keys[name]
+        for name in ("judge", "tags", "grader", "files", "skill_path")
+        if name in keys
+    }
     return redactor.redacted(keys) | redactor.without_secrets(exact)
 
 
@@ -143,8 +160,8 @@ def _with_lasting_splits(cases: Sequence[Case], config: Config, state: State) ->
     """The file's splits hold, except that a task which training has used is never a test task."""
     same: dict[str, list[Case]] = {}
     for case in cases:
-        id = case.id if case.id in state.splits else task_id(case.task)
-        same.setdefault(state.identified(Task(id=id, request=case.task)).id, []).append(case)
+        id = case.id if case.id in state.splits else task_id(request_of(case))
+        same.setdefault(state.identified(Task(id=id, request=request_of(case))).id, []).append(case)
     settled: dict[str, Split] = {}
     for id, group in same.items():
         named, earlier = [case.split for case in group if case.split], state.splits.get(id)

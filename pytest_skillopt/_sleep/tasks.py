@@ -4,16 +4,21 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, cycle, groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from pytest_skillopt._suites.case import Split
+from pytest_skillopt._core.prompts import render_prompt
+from pytest_skillopt._suites.case import Case, Split
 from pytest_skillopt._suites.splits import same_task_key
 from skillopt_graders import Grader
 from skillopt_graders.internal import BUILT_IN, parse_grader, type_name
 
+Role = Literal["user", "assistant"]
+_ROLES: tuple[Role, Role] = ("user", "assistant")
 GRADER_TYPES = {type_name(kind): kind for kind in BUILT_IN}
 _BY_USE: tuple[Split, ...] = ("train", "selection", "test")
 
@@ -48,6 +53,12 @@ class Task(BaseModel):
 
     id: str
     request: str
+    earlier: list[tuple[str, str]] = []
+    """The user's last messages before the request, each with the start of its reply."""
+    follow_ups: list[tuple[str, str]] = []
+    """Between the request and the corrected reply: each reply, and the user's answer to it."""
+    skill_path: str = ""
+    """The skill that the agent was following. Relative, if it lies in the project."""
     corrections: list[str] = []
     checks: list[Check] = []
     criteria: list[str] = []
@@ -66,6 +77,19 @@ class Task(BaseModel):
     def is_checkable(self) -> bool:
         return bool(self.checks or self.criteria)
 
+    @property
+    def conversation(self) -> list[tuple[Role, str]]:
+        """The roles alternate. The last message is the one whose reply was corrected."""
+        texts = [*chain(*self.earlier), self.request, *chain(*self.follow_ups)]
+        said = [(role, text) for role, text in zip(cycle(_ROLES), texts) if text]
+        runs = groupby(said, key=itemgetter(0))
+        return [(role, "\n\n".join(text for _, text in run)) for role, run in runs]
+
+    @property
+    def as_one_message(self) -> str:
+        *earlier, (_, last) = self.conversation
+        return one_message(earlier, last)
+
     def grader_spec(self) -> dict[str, Any]:
         specs = [check.grader() for check in self.checks]
         if not specs:
@@ -78,6 +102,13 @@ class Task(BaseModel):
     @property
     def reference_text(self) -> str:
         return "\n".join(f"The user's correction: {text}" for text in self.corrections)
+
+
+def one_message(earlier: Sequence[tuple[str, str]], last: str) -> str:
+    """A conversation as every target takes it. An agent cannot be given earlier messages."""
+    return (
+        render_prompt(__package__, "conversation", earlier=earlier, last=last) if earlier else last
+    )
 
 
 def task_id(request: str) -> str:
@@ -139,7 +170,8 @@ def case_lines(tasks: Iterable[Task]) -> list[dict[str, Any]]:
     lines = (
         {
             "id": task.id,
-            "task": task.request,
+            "task": task.as_one_message,
+            "first_request": _first_request(task),
             "grader": task.grader_spec(),
             "task_type": task.group,
             "reference_text": task.reference_text,
@@ -163,9 +195,10 @@ def tasks_file(tasks: Iterable[Task], project: Path, source: str, sessions: int)
 
 def _entry(task: Task) -> dict[str, Any]:
     checks = [check.model_dump() for check in task.checks]
+    optional = {"first_request": _first_request(task), "skill_path": task.skill_path}
     return {
         "id": task.id,
-        "intent": task.request,
+        "intent": task.as_one_message,
         "reference_kind": "rule" if checks else "rubric",
         "reference": "\n".join(task.corrections if checks else task.criteria),
         "judge": {"kind": "rule", "checks": checks} if checks else {},
@@ -175,4 +208,14 @@ def _entry(task: Task) -> dict[str, Any]:
         "source_sessions": [task.session],
         "time": task.time,
         "commit": task.commit,
+        **{key: value for key, value in optional.items() if value},
     }
+
+
+def _first_request(task: Task) -> str:
+    """Where a task is written with its conversation, this is what its split goes by."""
+    return task.request if task.earlier or task.follow_ups else ""
+
+
+def request_of(case: Case) -> str:
+    return str(case.metadata.get("first_request") or case.task)

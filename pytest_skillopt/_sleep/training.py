@@ -1,6 +1,7 @@
 """Training one live file's learned block, with the loop that trains a suite."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pytest_skillopt._backends.defaults import default_optimizer
 from pytest_skillopt._core.errors import SkilloptError
@@ -12,6 +13,7 @@ from pytest_skillopt._sleep.config import MANAGED_SKILL, Config
 from pytest_skillopt._sleep.learned import END, START, LiveFile, skill_heading
 from pytest_skillopt._sleep.night_report import AcceptedEdit, TrainedFile
 from pytest_skillopt._sleep.redactor import Redactor
+from pytest_skillopt._sleep.tasks import one_message, request_of
 from pytest_skillopt._suites import frontmatter
 from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.model_spec import ModelSpec
@@ -88,6 +90,8 @@ def training_of(
     text = live.as_sent(redactor)
     if live.kind == "memory" and target_of(run, config).backend.agentic:
         text = skill_heading(MEMORY_SKILL) + text
+    if not target_of(run, config).backend.takes_messages:
+        cases = list(map(_in_one_message, cases))
     name = frontmatter.field(text, "name") or MANAGED_SKILL
     has_files = live.kind == "skill" and live.path == skill_file_in(live.path.parent)
     suite = (Suite if has_files else _TextOnly)(
@@ -101,6 +105,11 @@ def training_of(
     job = Job(run, suite, backends=config.backends)
     job.refuse_obstacles(cases)
     return BlockTraining(job, Block(START, END), attempts=config.dream_rollouts)
+
+
+def _in_one_message(case: Case) -> Case:
+    earlier = [(message.role, message.content) for message in case.messages]
+    return replace(case, task=one_message(earlier, case.task), messages=())
 
 
 def outcome_of(training: Train, live: LiveFile) -> TrainedFile:
@@ -123,7 +132,9 @@ def outcome_of(training: Train, live: LiveFile) -> TrainedFile:
             added="" if edit.op == "delete" else edit.content,
             removed=edit.target if edit.op in ("replace", "delete") else "",
             corrections=list(dict.fromkeys(said)),
-            fixed=[case.task for case in fixed if case.task_type in groups or len(accepted) == 1],
+            fixed=[
+                request_of(case) for case in fixed if case.task_type in groups or len(accepted) == 1
+            ],
         )
 
     return TrainedFile(
@@ -134,7 +145,7 @@ def outcome_of(training: Train, live: LiveFile) -> TrainedFile:
             side: {split: report.score(side, split) for split in ("selection", "test")}
             for side in ("seed", "best")
         },
-        broke=[cases[key].task for decision in passed for key in decision.broke],
+        broke=[request_of(cases[key]) for decision in passed for key in decision.broke],
     )
 
 

@@ -7,6 +7,11 @@ from pathlib import Path
 from pytest_skillopt._sleep.transcripts.session import Reader, Record, Session, text_of
 
 BOOKKEEPING = {"response_item", "turn_context", "world_state", "token_usage_record", "compacted"}
+IDE_PREAMBLE = re.compile(
+    r"(?ms)\A\s*#.*^#+ My request(?: for Codex)?:|\A\s*#+ My request for Codex:"
+)
+"""The editor puts its open files and selection before what the user typed."""
+SKILL_FILE = re.compile(r"(?:^|[/\\])\.(?:agents|codex)[/\\](?:.+[/\\])?skills[/\\].+SKILL\.md$")
 
 
 def find(home: Path, project: Path) -> Iterator[Path]:
@@ -33,11 +38,20 @@ def _read_event(event: Record, record: Record, session: Session) -> None:
     item = event["item"] if event["type"] == "item_completed" else event
     match item["type"]:
         case "UserMessage":
-            session.typed(text_of(item["content"]), record)
+            session.typed(IDE_PREAMBLE.sub("", text_of(item["content"])), record)
+            for block in item["content"]:
+                if block["type"] == "skill":
+                    session.loaded(str(block["path"]))
+        case "CommandExecution" | "FileChange" if item.get("status") == "declined":
+            session.rejected = True
+        case "CommandExecution" if item.get("exit_code") == 0:  # Codex loads a skill by reading it.
+            for step in item.get("parsed_cmd", ()):
+                if step["type"] == "read" and SKILL_FILE.search(step.get("path", "")):
+                    session.loaded(str(Path(session.cwd, step["path"])))
         case "AgentMessage":
             session.replied(text_of(item["content"]))
         case "user_message":  # This and the next are what older releases wrote.
-            session.typed(item["message"], record)
+            session.typed(IDE_PREAMBLE.sub("", item["message"]), record)
         case "agent_message":
             session.replied(item["message"])
 

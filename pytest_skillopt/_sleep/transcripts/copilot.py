@@ -26,6 +26,13 @@ def read(record: Record, session: Session) -> bool:
             session.typed(data["content"], record)
         case "assistant.message":
             session.replied(data["content"])
+        case "skill.invoked" | "skill.invoked_ref" if data.get("trigger") == "user-invoked":
+            session.next_skill = str(data["path"])
+        case "skill.invoked" | "skill.invoked_ref":
+            session.loaded(str(data["path"]))
+        case "permission.completed" if data["result"]["kind"] == "denied-interactively-by-user":
+            session.rejected = True
+            session.typed(data["result"].get("feedback") or "", record)
         case kind:
             return bool(kind.startswith(BOOKKEEPING))
     return True

@@ -74,6 +74,9 @@ class Harvest:
         except OSError:
             self.skipped["unreadable transcripts"] += 1
             return None
+        if session.unsigned == len(session.turns) == 1:
+            self.skipped["headless runs"] += 1
+            return None
         return session if is_ours and session.turns else None
 
     def _lines(self, stream: BinaryIO) -> Iterator[bytes]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 PROMPT_CHARS = 6_000
-REPLY_CHARS = 600
+REPLY_CHARS = 1_200
 TURNS = 2_000
 ASCII_WORD = "".join(map(chr, range(0x21, 0x7F)))
 
@@ -21,6 +21,10 @@ class Turn:
     time: str
     reply: str = ""
     """The start of the agent's last message before the user typed again."""
+    skill: str = ""
+    """The file of the last skill that was loaded in this turn."""
+    after_rejection: bool = False
+    """The user refused a tool call, and this is what they said to do instead."""
 
 
 @dataclass(slots=True)
@@ -30,15 +34,27 @@ class Session:
     cwd: str = ""
     headless: bool = False
     commit: str = ""
+    unsigned: int = 0
+    """How many messages a person or a program may have sent. A program sends just one."""
+    rejected: bool = False
+    """The user has refused a tool call, and neither side has spoken since."""
+    next_skill: str = ""
+    """A skill whose loading was recorded before the message that asked for it."""
     turns: deque[Turn] = field(default_factory=lambda: deque(maxlen=TURNS))
 
     def typed(self, text: str, record: Record) -> None:
         if text := _head(text, PROMPT_CHARS):
-            self.turns.append(Turn(text, str(record.get("timestamp", ""))[:40]))
+            time = str(record.get("timestamp", ""))[:40]
+            self.turns.append(Turn(text, time, "", self.next_skill, self.rejected))
+            self.rejected, self.next_skill = False, ""
 
     def replied(self, text: str) -> None:
         if self.turns and (text := _head(text, REPLY_CHARS)):
-            self.turns[-1].reply = text
+            self.turns[-1].reply, self.rejected = text, False
+
+    def loaded(self, skill: str) -> None:
+        if self.turns:
+            self.turns[-1].skill = skill
 
 
 @dataclass(frozen=True)
