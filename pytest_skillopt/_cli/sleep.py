@@ -1,6 +1,7 @@
 """The command line of `skillopt sleep`."""
 
 import argparse
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,7 @@ SETTINGS: dict[str, tuple[str, Callable[[str], Any], str, str]] = {
     "--max-tasks": ("max_tasks_per_night", int, "N", "the most tasks in a night (40)"),
     "--edit-budget": ("edit_budget", int, "N", "the most edits in a night (4)"),
     "--target-skill-path": ("target_skill_path", str, "PATH", "the skill, from the project"),
+    "--preferences": ("preferences", str, "TEXT", "standing rules that no edit may go against"),
 }
 
 
@@ -50,6 +52,11 @@ def add_parser(subparsers: "argparse._SubParsersAction[Any]") -> None:
     )
     for name in ("adopt", "undo"):
         verbs[name].add_argument("--staging", type=Path, metavar="DIR", help="this proposal")
+    verbs["adopt"].add_argument(
+        "--with-cases", action="store_true", help="also add the mined cases to each skill's suite"
+    )
+    hook = "for the agent plugin: read a hook's event, and say if there is something to learn"
+    choices.add_parser("hook", help=hook, description=hook).set_defaults(run=_hook)
     verbs["schedule"].add_argument("--hour", type=int, default=3, help="0 to 23 (3)")
     verbs["schedule"].add_argument("--minute", type=int, default=17, help="0 to 59 (17)")
     verbs["schedule"].add_argument("--print", action="store_true", help="only print the entry")
@@ -66,6 +73,13 @@ def _add_shared_options(parser: argparse.ArgumentParser) -> None:
     add("--auto-adopt", action="store_true", help="adopt the night's proposal at once")
     add("--json", action="store_true", help="print JSON")
     add("--yes", action="store_true", help="do not ask")
+
+
+def _hook(_: argparse.Namespace) -> int:
+    from pytest_skillopt._sleep.hook import answer
+
+    print(answer(sys.stdin.buffer.read()), end="")
+    return 0
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -94,7 +108,7 @@ def _run(arguments: argparse.Namespace) -> int:
         case "status":
             return commands.status()
         case "adopt":
-            return commands.adopt(arguments.staging)
+            return commands.adopt(arguments.staging, with_cases=arguments.with_cases)
         case "undo":
             return commands.undo(arguments.staging)
         case "schedule":

@@ -54,10 +54,7 @@ class Run:
         has a cap. With `default_caps`, its caps are none that the user chose.
         """
         self.root = root
-        key_variables = {name for each in settings for name in each.key_variables}
-        treat_as_secret(key_variables)
-        for role in (role for each in settings for role in each.roles):
-            treat_values_as_secret(written_secrets(role.headers))
+        key_variables = hide_keys_of(settings)
         chosen = [each.workers for each in settings if "workers" in each.model_fields_set]
         self.workers = min(chosen, default=Settings().workers)
         caps = Spend(*(_lowest(settings, f"max_{name}") for name in ("calls", "tokens", "cost")))
@@ -157,6 +154,15 @@ class Run:
             cluster = self._clusters.setdefault(executor, Cluster(executor, self.workers))
             backend = Remote(backend, backends[spec.service], cluster)
         return Service(backend, settings.retries, self.shared.halt)
+
+
+def hide_keys_of(settings: Sequence[Settings]) -> set[str]:
+    """Returns the variables that hold their keys."""
+    key_variables = {name for each in settings for name in each.key_variables}
+    treat_as_secret(key_variables)
+    for role in (role for each in settings for role in each.roles):
+        treat_values_as_secret(written_secrets(role.headers))
+    return key_variables
 
 
 def at_a_terminal() -> bool:

@@ -10,7 +10,7 @@ from pytest_skillopt._sleep.config import AGENTS, load_config
 from pytest_skillopt._sleep.redactor import Redactor
 from pytest_skillopt._sleep.state import load_state
 from pytest_skillopt._sleep.task_sources import harvest_tasks
-from pytest_skillopt._sleep.tasks import case_lines
+from pytest_skillopt._sleep.tasks import MINED, case_lines
 from pytest_skillopt._sleep.vendors import outsiders
 from pytest_skillopt._suites.model_spec import ModelSpec
 
@@ -43,7 +43,7 @@ def transcript_cases(project: Path, source: str | None, models: Sequence[ModelSp
         notes.append(f"A model has to judge {count(judged, 'case')}, at one more call each.")
     if past := harvest.skipped["tasks past max_tasks"]:
         notes.append(f"Left out, past the limit of {_MOST_CASES}: {count(past, 'request')}.")
-    marked = [line | {"origin": "mined from a transcript, not reviewed"} for line in lines]
+    marked = [line | {"origin": MINED} for line in lines]
     return NewCases("transcripts", marked, notes)
 
 

@@ -47,12 +47,14 @@ class NightPlan:
         """A call starts only if its worst case fits, so that much of a cap stays unspent."""
         return self.cost(cases).tokens + LAST_PROMPT + self.longest_reply <= tokens
 
-    def fitted(self, cases: Sequence[Case], tokens: int) -> tuple[list[Case], list[str]]:
-        """The cases that fit, and what was cut."""
+    def fitted(
+        self, cases: Sequence[Case], tokens: int, taken: int
+    ) -> tuple[list[Case], list[str]]:
+        """The cases that fit beside the `taken` ones of other files, and what was cut."""
         most = self.config.max_tasks_per_night
-        kept, cut = _by_priority(cases, self.config.shares)[:most], []
-        if len(cases) > most:
-            cut.append(f"{count(len(cases) - most, 'task')} past max_tasks_per_night ({most})")
+        kept, cut = _by_priority(cases, self.config.shares)[: most - taken], []
+        if past := len(cases) - len(kept):
+            cut.append(f"{count(past, 'task')} past max_tasks_per_night ({most})")
         within_count = len(kept)
         while kept and not self.fits(kept, tokens):
             kept.pop()

@@ -67,11 +67,13 @@ class Commands:
         data |= {"waiting": state.waiting, "scheduled": scheduled}
         return self._show(views.status_lines(state, staged, scheduled), data)
 
-    def adopt(self, staging: Path | None) -> int:
+    def adopt(self, staging: Path | None, *, with_cases: bool = False) -> int:
         with locked(self.config):
             state = load_state(self.config)
             folder = self._chosen(staging, proposals.proposals(self.config, state), "staged")
-            paths = proposals.adopt(folder, self.config, state, self.redactor)
+            paths = proposals.adopt(
+                folder, self.config, state, self.redactor, with_cases=with_cases
+            )
         undo = views.command("undo", self.config.project)
         lines = [*(f"Updated {path}" for path in paths), f"To take it back: {undo}"]
         return self._show(lines, {"staging": str(folder), "adopted": list(map(str, paths))})

@@ -1,6 +1,5 @@
 """Sleep's settings, from its config file and flags, and the places that follow from them."""
 
-import hashlib
 import json
 import os
 from collections.abc import Mapping
@@ -25,13 +24,12 @@ from pytest_skillopt._core.files import read_text
 from pytest_skillopt._core.text import one_line
 from pytest_skillopt._library.plugins import Plugins
 from pytest_skillopt._modes.extensions import Extensions
+from pytest_skillopt._sleep.places import FOLDER, MANAGED_SKILL, key_of, state_file_of
 from pytest_skillopt._suites.case import Split
 from pytest_skillopt._suites.model_spec import ModelSpec
 from pytest_skillopt._suites.readers.strict_json import DECODER, TOO_DEEP, explain, find_flaw
 from pytest_skillopt._suites.strict_yaml import parse_yaml
 
-FOLDER = ".skillopt-sleep"
-MANAGED_SKILL = "skillopt-sleep-learned"
 AGENTS = ("claude", "codex", "copilot")
 HOME_VARIABLES = {"claude": "CLAUDE_CONFIG_DIR", "codex": "CODEX_HOME", "copilot": "COPILOT_HOME"}
 MICROSOFTS_KEYS = {
@@ -70,12 +68,18 @@ class Config(BaseModel):
     evolve_memory: bool = True
     evolve_skill: bool = True
     target_skill_path: str = ""
+    preferences: str | list[str] = ""
     auto_adopt: bool = False
     redact_secrets: bool = True
 
     @property
     def is_mock(self) -> bool:
         return self.backend == "mock"
+
+    @property
+    def preference_text(self) -> str:
+        given = self.preferences
+        return (given if isinstance(given, str) else "\n".join(given)).strip()
 
     @property
     def has_own_cap(self) -> bool:
@@ -157,19 +161,11 @@ class Config(BaseModel):
 
     @property
     def key(self) -> str:
-        return _key_of(self.project)
+        return key_of(self.project)
 
     @property
     def state_file(self) -> Path:
         return state_file_of(self.project)
-
-
-def state_file_of(project: Path) -> Path:
-    return Path.home() / FOLDER / "projects" / f"{_key_of(project)}.json"
-
-
-def _key_of(project: Path) -> str:
-    return hashlib.sha256(os.fsencode(project)).hexdigest()[:16]
 
 
 def _absolute(path: str, base: Path) -> Path:

@@ -9,7 +9,7 @@ from pytest_skillopt._core.files import BOM, clean, read_exact_text
 from pytest_skillopt._core.live_files import digest
 from pytest_skillopt._core.prompts import render_prompt
 from pytest_skillopt._core.redaction import holds_secret
-from pytest_skillopt._sleep.config import MANAGED_SKILL
+from pytest_skillopt._sleep.places import MANAGED_SKILL
 from pytest_skillopt._sleep.redactor import Redactor
 from pytest_skillopt._training.parts import line_end
 
@@ -20,6 +20,7 @@ END = "<!-- SKILLOPT-SLEEP:LEARNED END -->"
 @dataclass(frozen=True)
 class LiveFile:
     kind: str
+    """`memory`, `skill` for the configured skill, or `skill-NAME` for one that was corrected."""
     path: Path
     text: str | None
     """Exactly as saved. None if there is no file yet."""
@@ -36,7 +37,7 @@ class LiveFile:
         """The file with its markers, and this between them. All else stays byte for byte."""
         text = self.text
         if text is None:
-            text = skill_heading(MANAGED_SKILL) if self.kind == "skill" else ""
+            text = skill_heading(MANAGED_SKILL) if self.kind != "memory" else ""
         newline = line_end(text)
         if START not in text and END not in text:
             if text.removeprefix(BOM):

@@ -56,11 +56,11 @@ def within(exchanges: Sequence[Exchange], size: int) -> list[Exchange]:
     return kept
 
 
-def lessons_question(exchanges: Sequence[Exchange]) -> Question[list[Task]]:
+def lessons_question(exchanges: Sequence[Exchange], preferences: str = "") -> Question[list[Task]]:
     entries = (_entry(number, exchange) for number, exchange in enumerate(exchanges, 1))
     return Question(
         purpose="mine",
-        system=render_prompt(__package__, "mine"),
+        system=render_prompt(__package__, "mine", preferences=preferences),
         prompt="[\n" + ",\n".join(entries) + "\n]",
         schema=SCHEMA,
         read=lambda reply: _tasks(reply, exchanges),

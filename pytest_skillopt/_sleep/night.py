@@ -98,7 +98,7 @@ class Night:
     def keep(self) -> None:
         """Write the night's folder, and last the state, which is what makes it count."""
         config, report, learning = self.config, self.report, self.learning
-        parent = (proposals.staging_of if learning.blocks else proposals.reports_of)(config)
+        parent = (proposals.staging_of if learning.proposed else proposals.reports_of)(config)
         folder = parent / report.name
         report.folder = str(folder)
         try:
@@ -106,10 +106,10 @@ class Night:
         except OSError as error:
             raise SkilloptError(f"cannot write in {config.folder}: {error.strerror}") from None
         write_json(folder / "diagnostics.json", self.redactor.redacted(learning.diagnostics()))
-        if learning.blocks:
-            proposals.stage(folder, learning.blocks, config)
+        if learning.proposed:
+            self._stage(folder)
         self._write_report(folder)
-        if learning.blocks and config.auto_adopt and not report.error:
+        if learning.proposed and config.auto_adopt and not (report.error or learning.needs_review):
             try:
                 proposals.adopt(folder, config, self.state, self.redactor)
                 report.adopted = True
@@ -117,6 +117,17 @@ class Night:
                 report.error = str(error)
             self._write_report(folder)
         self._remember()
+
+    def _stage(self, folder: Path) -> None:
+        """The state names the files first, since only it lets `adopt` and `undo` write them."""
+        proposed, tasks = self.learning.proposed, self.gathered.tasks
+        self.state.nights[-1].files |= {kind: each.live.path for kind, each in proposed.items()}
+        if proposed.keys() - self.config.live_files:
+            save_state(self.state, self.config)
+        proposals.stage(folder, proposed.values(), tasks, self.config)
+        trained = {file.path: file for file in self.report.files if file.lines}
+        for each in proposed.values():
+            trained[str(each.live.path)].offered_cases = sum(t.id in each.cases for t in tasks)
 
     def _begin(self) -> None:
         """So that `status` never shows the night before in place of one that was killed."""
@@ -150,6 +161,7 @@ class Night:
     def _remember(self) -> None:
         state, report, tasks = self.state, self.report, self.gathered.tasks
         replayed = [key for ids in report.splits.values() for key in ids]
+        replayed = [key for key in replayed if key not in self.learning.postponed]
         if not (self.config.is_mock or report.error or report.waiting):
             if tasks:
                 state.remember(tasks, {task.id for task in tasks}.difference(replayed))
@@ -160,7 +172,7 @@ class Night:
             tasks=replayed if report.outcome == "proposed" else [],
             lines=report.line_count,
             tokens=report.cost.tokens,
-            files={live.kind: live.path for live, _ in self.learning.blocks},
+            files={kind: each.live.path for kind, each in self.learning.proposed.items()},
         )
         state.nights[-1] = past
         save_state(state, self.config)

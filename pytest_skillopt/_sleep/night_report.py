@@ -28,6 +28,14 @@ class TrainedFile(BaseModel):
     """For `seed` and `best`, the pass rate on `selection` and `test`."""
     broke: list[str]
     """Held-out requests that passed before, and now fail."""
+    sizes: dict[str, int] = {}
+    """How many tasks each split had."""
+    suite_cases: int = 0
+    """The cases of the skill's own suite, on which the edits did no worse."""
+    withheld: str = ""
+    """Why edits that passed on the held-out tasks are still not proposed."""
+    offered_cases: int = 0
+    """The tasks that `adopt --with-cases` adds to the skill's suite."""
 
 
 class Cost(BaseModel):

@@ -1,11 +1,13 @@
 """A staged proposal: writing it, adopting it and undoing that."""
 
+import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from pytest_skillopt._core import live_files
 from pytest_skillopt._core.diffs import unified_diff
@@ -23,12 +25,26 @@ from pytest_skillopt._sleep.learned import (
     outside_block,
     read_live_file,
 )
-from pytest_skillopt._sleep.redactor import Redactor, write_json, write_text
+from pytest_skillopt._sleep.redactor import Redactor, write_json, write_json_lines, write_text
 from pytest_skillopt._sleep.state import State
+from pytest_skillopt._sleep.tasks import MINED, Task, case_lines
+from pytest_skillopt._suites.readers.document import read_document
+from pytest_skillopt._suites.suite import case_files_in
 
 MANIFEST = "proposal.json"
 """Not `manifest.json`, by which the tool that we replace knows its own proposals."""
 BACKUP = "backup"
+CASES = "sleep.cases.jsonl"
+"""Beside a skill, for the mined cases that the user takes into its suite."""
+
+
+@dataclass
+class Proposed:
+    live: LiveFile
+    """As it was at the start of the night."""
+    block: str
+    cases: set[str] = field(default_factory=set)
+    """The ids of the tasks that are offered for the skill's suite."""
 
 
 class _Staged(BaseModel):
@@ -41,7 +57,7 @@ class _Staged(BaseModel):
 
 class _Manifest(BaseModel):
     format: Literal["skillopt.sleep-proposal/1"]
-    files: dict[Literal["memory", "skill"], _Staged]
+    files: dict[Annotated[str, Field(pattern=r"^(memory|skill(-[\w-]+)?)$")], _Staged]
 
 
 def staging_of(config: Config) -> Path:
@@ -53,10 +69,11 @@ def reports_of(config: Config) -> Path:
     return config.folder / "reports"
 
 
-def stage(folder: Path, blocks: Sequence[tuple[LiveFile, str]], config: Config) -> None:
+def stage(folder: Path, files: Iterable[Proposed], tasks: Sequence[Task], config: Config) -> None:
     """The manifest comes last, so a folder that was cut short is no proposal."""
-    files = {}
-    for live, block in blocks:
+    listed = {}
+    for file in files:
+        live, block = file.live, file.block
         proposal = _proposal_file(folder, live.kind, live.path)
         after = live.with_block(block)
         diff = unified_diff(live.text or "", after, relative_path(live.path, config.project))
@@ -64,9 +81,11 @@ def stage(folder: Path, blocks: Sequence[tuple[LiveFile, str]], config: Config) 
             after = f"{START}{block}{END}\n"
         write_text(proposal, after)
         write_text(proposal.with_suffix(".diff"), diff)
+        if lines := case_lines(task for task in tasks if task.id in file.cases):
+            write_json_lines(_offered_file(proposal), [each | {"origin": MINED} for each in lines])
         outside = _outside_digest(after, proposal)
-        files[live.kind] = {"path": str(live.path), "live": live.digest, "outside": outside}
-    write_json(folder / MANIFEST, {"format": "skillopt.sleep-proposal/1", "files": files})
+        listed[live.kind] = {"path": str(live.path), "live": live.digest, "outside": outside}
+    write_json(folder / MANIFEST, {"format": "skillopt.sleep-proposal/1", "files": listed})
 
 
 def is_proposal(folder: Path) -> bool:
@@ -107,11 +126,13 @@ def clear_unfinished(config: Config, state: State) -> None:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def adopt(folder: Path, config: Config, state: State, redactor: Redactor) -> list[Path]:
+def adopt(
+    folder: Path, config: Config, state: State, redactor: Redactor, *, with_cases: bool = False
+) -> list[Path]:
     """Only the text between a proposal's markers is taken."""
     changes = []
     for kind, staged in _read_manifest(folder).files.items():
-        allowed = _allowed(folder, config, state, kind)
+        allowed = [path for of, path in _writable(folder, config, state) if of == kind]
         if (path := live_files.present_path(staged.path, allowed, folder)) is None:
             cause = f"the proposal is for {staged.path}, which Sleep is not configured to write"
             fix = "if that is right, give the --project, --source or --target-skill-path for it"
@@ -123,8 +144,23 @@ def adopt(folder: Path, config: Config, state: State, redactor: Redactor) -> lis
         if _outside_digest(text, proposal) != staged.outside:
             redactor.warn(f"{proposal.name} was edited outside its markers; that is not adopted")
         changes.append(live_files.FileChange(path, staged.live, live.with_block(block).encode()))
+        if with_cases and kind != "memory":
+            changes += _added_cases(_offered_file(proposal), path.parent / CASES)
     live_files.apply(changes, folder / BACKUP)
     return [change.path for change in changes]
+
+
+def _added_cases(offered: Path, cases: Path) -> Iterator[live_files.FileChange]:
+    """An id that the suite has already would break it, so that case is left out."""
+    if not offered.exists():
+        return
+    known = "".join(map(read_exact_text, case_files_in(cases.parent)))
+    records = [keys for _, keys in read_document(offered).records]
+    new = [keys for keys in records if str(keys.get("id")) not in known]
+    if text := "".join(json.dumps(keys, ensure_ascii=False) + "\n" for keys in new):
+        old = live_files.content(cases)
+        start = (old or b"") + b"\n" * bool(old and not old.endswith(b"\n"))
+        yield live_files.FileChange(cases, live_files.digest(old), start + text.encode())
 
 
 def _refuse_secrets(proposal: Path, old_block: str, new_block: str) -> None:
@@ -142,19 +178,24 @@ def _refuse_secrets(proposal: Path, old_block: str, new_block: str) -> None:
 def undo(folder: Path, config: Config, state: State) -> list[Path]:
     if not can_be_undone(folder):
         raise InputError(Problem(folder, "this proposal is not adopted", "see `sleep status`"))
-    allowed = [path for kind in config.live_files for path in _allowed(folder, config, state, kind)]
-    return live_files.restore(folder / BACKUP, allowed)
+    allowed = [path for _, path in _writable(folder, config, state)]
+    return live_files.restore(folder / BACKUP, [*allowed, *(p.parent / CASES for p in allowed)])
 
 
-def _allowed(folder: Path, config: Config, state: State, kind: str) -> list[Path]:
-    """The file that is configured now, and the one that was on the proposal's own night."""
+def _writable(folder: Path, config: Config, state: State) -> list[tuple[str, Path]]:
+    """With their kinds: the files that are configured now, and those of the proposal's night."""
     own = [night for night in state.nights if staging_of(config) / night.name == folder]
-    recorded = [night.files[kind] for night in own if kind in night.files]
-    return [config.live_files[kind], *(path for path in recorded if MARK not in str(path))]
+    recorded = [file for night in own for file in night.files.items() if MARK not in str(file[1])]
+    return [*config.live_files.items(), *recorded]
 
 
 def _proposal_file(folder: Path, kind: str, live: Path) -> Path:
-    return folder / f"proposed_{'SKILL.md' if kind == 'skill' else live.name}"
+    name = live.name if kind == "memory" else f"SKILL{kind.removeprefix('skill')}.md"
+    return folder / f"proposed_{name}"
+
+
+def _offered_file(proposal: Path) -> Path:
+    return proposal.with_suffix(".cases.jsonl")
 
 
 def _outside_digest(text: str, path: Path) -> str | None:

@@ -14,7 +14,8 @@ from pydantic import BaseModel, ValidationError
 from pytest_skillopt._core.errors import InputError, Problem, SkilloptError
 from pytest_skillopt._core.files import read_file
 from pytest_skillopt._core.live_files import make_folders
-from pytest_skillopt._sleep.config import AGENTS, Config, state_file_of
+from pytest_skillopt._sleep.config import AGENTS, Config
+from pytest_skillopt._sleep.places import state_file_of
 from pytest_skillopt._sleep.redactor import Redactor, write_json
 from pytest_skillopt._sleep.tasks import Task, most_used, same_task_digest, similarity, words
 from pytest_skillopt._suites.case import Split

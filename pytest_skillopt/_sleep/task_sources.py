@@ -8,7 +8,7 @@ from typing import Any
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.messages import Message
 from pytest_skillopt._core.text import count, listing
-from pytest_skillopt._sleep import proposals
+from pytest_skillopt._sleep import proposals, skills
 from pytest_skillopt._sleep.config import Config
 from pytest_skillopt._sleep.mining import Exchange, Requests, grouped, read_requests, recurring
 from pytest_skillopt._sleep.redactor import Redactor
@@ -53,7 +53,10 @@ def harvest_tasks(config: Config, redactor: Redactor) -> tuple[list[Task], Harve
 
 def identified_requests(harvest: Harvest, state: State) -> Requests:
     requests = read_requests(harvest)
-    exchanges = [replace(each, task=state.identified(each.task)) for each in requests.exchanges]
+    exchanges = []
+    for each in requests.exchanges:
+        skill = {"skill_path": skills.stored_path(each.task.skill_path, harvest.config)}
+        exchanges.append(replace(each, task=state.identified(each.task).model_copy(update=skill)))
     return Requests(exchanges, requests.cut)
 
 

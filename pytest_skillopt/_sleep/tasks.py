@@ -19,6 +19,7 @@ from skillopt_graders.internal import BUILT_IN, parse_grader, type_name
 
 Role = Literal["user", "assistant"]
 _ROLES: tuple[Role, Role] = ("user", "assistant")
+MINED = "mined from a transcript, not reviewed"
 GRADER_TYPES = {type_name(kind): kind for kind in BUILT_IN}
 _BY_USE: tuple[Split, ...] = ("train", "selection", "test")
 
@@ -215,6 +216,10 @@ def _entry(task: Task) -> dict[str, Any]:
 def _first_request(task: Task) -> str:
     """Where a task is written with its conversation, this is what its split goes by."""
     return task.request if task.earlier or task.follow_ups else ""
+
+
+def skill_path_of(case: Case) -> str:
+    return str(case.metadata.get("skill_path") or "")
 
 
 def request_of(case: Case) -> str:

@@ -9,11 +9,12 @@ from pytest_skillopt._modes.job import Job
 from pytest_skillopt._modes.run import Run
 from pytest_skillopt._modes.train import Train
 from pytest_skillopt._rollouts.model import Model
-from pytest_skillopt._sleep.config import MANAGED_SKILL, Config
+from pytest_skillopt._sleep.config import Config
 from pytest_skillopt._sleep.learned import END, START, LiveFile, skill_heading
 from pytest_skillopt._sleep.night_report import AcceptedEdit, TrainedFile
+from pytest_skillopt._sleep.places import MANAGED_SKILL
 from pytest_skillopt._sleep.redactor import Redactor
-from pytest_skillopt._sleep.tasks import one_message, request_of
+from pytest_skillopt._sleep.tasks import one_message, request_of, skill_path_of
 from pytest_skillopt._suites import frontmatter
 from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.model_spec import ModelSpec
@@ -92,8 +93,10 @@ def training_of(
         text = skill_heading(MEMORY_SKILL) + text
     if not target_of(run, config).backend.takes_messages:
         cases = list(map(_in_one_message, cases))
-    name = frontmatter.field(text, "name") or MANAGED_SKILL
-    has_files = live.kind == "skill" and live.path == skill_file_in(live.path.parent)
+    name = frontmatter.field(text, "name") or (
+        MANAGED_SKILL if live.kind in config.live_files else live.path.parent.name
+    )
+    has_files = live.kind != "memory" and live.path == skill_file_in(live.path.parent)
     suite = (Suite if has_files else _TextOnly)(
         root=config.project,
         folder=live.path.parent,
@@ -104,7 +107,9 @@ def training_of(
     )
     job = Job(run, suite, backends=config.backends)
     job.refuse_obstacles(cases)
-    return BlockTraining(job, Block(START, END), attempts=config.dream_rollouts)
+    preferences = redactor.without_secrets(config.preference_text)
+    block = Block(START, END, preferences, may_override=any(map(skill_path_of, cases)))
+    return BlockTraining(job, block, attempts=config.dream_rollouts)
 
 
 def _in_one_message(case: Case) -> Case:
@@ -145,8 +150,19 @@ def outcome_of(training: Train, live: LiveFile) -> TrainedFile:
             side: {split: report.score(side, split) for split in ("selection", "test")}
             for side in ("seed", "best")
         },
+        sizes={name: len(ids) for name, ids in report.splits.items() if ids},
         broke=[request_of(cases[key]) for decision in passed for key in decision.broke],
     )
+
+
+def guarding_cases(training: Train) -> set[str]:
+    """The cases of the corrections that were learned, less any that the edited skill failed."""
+    history, cases = training.history, training.suite.cases
+    fixed = {key for decision in history.decisions if decision.accepted for key in decision.fixed}
+    groups = {case.task_type for case in cases if case.id in fixed}
+    edited = (r for r in training.job.runner.finished() if r.draw.subject == history.best)
+    failed = {r.case.id for r in edited if r.error or not r.grade.hard}
+    return {case.id for case in cases if case.task_type in groups} - failed
 
 
 def _corrections(case: Case) -> list[str]:

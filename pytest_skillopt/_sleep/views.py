@@ -44,8 +44,8 @@ def morning_lines(report: NightReport) -> list[str]:
     lines += [REDACTION_IS_OFF] * (not report.redacted)
     lines += [f"Error: {report.error}"] * bool(report.error)
     lines += [f"Waiting: {report.waiting}"] * bool(report.waiting)
-    for file in [file for file in report.files if file.lines] or report.files:
-        lines += ["", *_file_lines(file, report.project, sizes)]
+    for file in [file for file in report.files if file.lines or file.withheld] or report.files:
+        lines += ["", *_file_lines(file, report.project, file.sizes or sizes)]
     lines.append("")
     if report.transcripts or report.skipped:
         lines.append(f"Read:  {_read(report.transcripts, report.skipped)}")
@@ -72,7 +72,12 @@ def _next_step(report: NightReport) -> list[str]:
         return [f"Files: {report.folder}"] * bool(report.files or report.error)
     if report.adopted:
         return [f"Files: {report.folder}", f"Undo:  {command('undo', report.project)}"]
-    return [f"Files: {report.folder}", f"Adopt: {command('adopt', report.project)}"]
+    lines = [f"Files: {report.folder}", f"Adopt: {command('adopt', report.project)}"]
+    if offered := sum(file.offered_cases for file in report.files):
+        lines.append(
+            f"Cases: add --with-cases to keep {count(offered, 'task')} as tests beside the skill"
+        )
+    return lines
 
 
 def _file_lines(file: TrainedFile, project: str, sizes: Mapping[str, int]) -> list[str]:
@@ -85,7 +90,11 @@ def _file_lines(file: TrainedFile, project: str, sizes: Mapping[str, int]) -> li
     head += f", test tasks {passing('test')}" if file.lines and "test" in sizes else ""
     head += f"; {count(file.turned_down, 'edit')} turned down" if file.turned_down else ""
     edits = [text for line in file.lines for text in _edit_lines(line)]
-    return [head, *edits, *_quoted("now fails", file.broke)]
+    edits += [f"  Not proposed: {file.withheld}"] * bool(file.withheld)
+    suite = [f"  No worse on its own suite of {count(file.suite_cases, 'case')}."] * bool(
+        file.suite_cases
+    )
+    return [head, *edits, *_quoted("now fails", file.broke), *suite]
 
 
 def _edit_lines(line: AcceptedEdit) -> list[str]:
@@ -120,8 +129,8 @@ def harvest_lines(tasks: Sequence[Task], harvest: Harvest) -> list[str]:
         lines.append(no_transcripts(harvest))
     elif not tasks:
         lines.append('A task is a request that you went on to correct, as with "No, always ...".')
-    for group, members in groupby(tasks, key=lambda task: task.group):
-        lines += ["", group]
+    for (group, skill), members in groupby(tasks, key=lambda task: (task.group, task.skill_path)):
+        lines += ["", f"{group}, following {skill}" if skill else group]
         for task in members:
             lines.append(f"  {task.id}  {task.split:<9}  {one_line(task.request, 70)}")
             checked = count(len(task.checks), "check") if task.checks else "judged"

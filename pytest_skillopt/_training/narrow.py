@@ -112,7 +112,7 @@ class NarrowOptimizer(Optimizer):
         prompt = "narrow_correction" if corrected else "narrow_feedback"
         return Question(
             purpose="reflect",
-            system=render_prompt(__package__, "narrow_rule_system"),
+            system=render_prompt(__package__, "narrow_rule_system", block=self._editor.part),
             prompt=self._fitted(prompt, examples=examples),
             read=_read_rule,
             max_tokens=_RULE_TOKENS,

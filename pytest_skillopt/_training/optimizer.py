@@ -235,6 +235,7 @@ class Optimizer:
             "several": len(texts) > 1,
             "noun": "set of prompts" if len(texts) > 1 else "prompt" if plain else "skill",
             "part": editor.part.kind,
+            "block": editor.part,
             "settings": self._settings,
             "notes": self.notes,
             "rejected": self.rejected(step.epoch)[-_BUFFER_SHOWN:],

@@ -75,6 +75,10 @@ class Block:
 
     start: str
     end: str
+    preferences: str = ""
+    """The user's standing preferences, which the optimizer is told to respect."""
+    may_override: bool = False
+    """The user corrected a reply that followed this text, so the rest of it may be wrong."""
     kind = "block"
 
     def read(self, text: str) -> str:

@@ -14,9 +14,8 @@ from pytest_skillopt._core import limits
 from pytest_skillopt._sleep.config import Config
 from pytest_skillopt._sleep.redactor import Redactor
 from pytest_skillopt._sleep.transcripts import claude, codex, copilot
-from pytest_skillopt._sleep.transcripts.session import Reader, Session
+from pytest_skillopt._sleep.transcripts.session import HEAD_BYTES, Reader, Session
 
-HEAD_BYTES = 400
 READERS = {"claude": claude.READER, "codex": codex.READER, "copilot": copilot.READER}
 
 

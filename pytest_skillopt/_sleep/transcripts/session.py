@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pytest_skillopt._sleep.places import MANAGED_SKILL
+
+HEAD_BYTES = 400
 PROMPT_CHARS = 6_000
 REPLY_CHARS = 1_200
 TURNS = 2_000
@@ -53,7 +56,8 @@ class Session:
             self.turns[-1].reply, self.rejected = text, False
 
     def loaded(self, skill: str) -> None:
-        if self.turns:
+        """Sleep's own skill is for every request, so its loading says nothing."""
+        if self.turns and MANAGED_SKILL not in skill:
             self.turns[-1].skill = skill
 
 

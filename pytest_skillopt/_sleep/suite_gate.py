@@ -1,0 +1,108 @@
+"""A skill's own suites, on which a night's edits must do no worse than the live skill."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_skillopt._case_files import suite_folder_of
+from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._core.text import estimate_tokens
+from pytest_skillopt._gate.comparison import compare
+from pytest_skillopt._library.discovery import Search
+from pytest_skillopt._library.plugins import Plugins
+from pytest_skillopt._library.rootdir import config_for
+from pytest_skillopt._modes.estimate import calls_by_role
+from pytest_skillopt._modes.job import Job
+from pytest_skillopt._modes.mcp import refuse_unnamed_config
+from pytest_skillopt._modes.roles import spec_for
+from pytest_skillopt._modes.run import Run, hide_keys_of
+from pytest_skillopt._rollouts.runner import needs_judge
+from pytest_skillopt._sleep.config import Config
+from pytest_skillopt._sleep.vendors import outsiders
+from pytest_skillopt._suites.skill import skill_file_in
+from pytest_skillopt._suites.suite import case_files_in, load_settings, load_suite, prompt_files
+
+
+class SuiteGate:
+    """Making one calls no model, and raises InputError if a suite cannot run."""
+
+    def __init__(self, skill: Path, run: Run, config: Config) -> None:
+        self._skill, self._run, self._config = skill.resolve(), run, config
+        found = Search().find(filter(Path.is_dir, [skill.parent, config.project]))
+        folders = dict.fromkeys(filter(None, map(suite_folder_of, found.case_files)))
+        self.jobs = [job for folder in folders for job in self._job_of(folder)]
+        self.python_tests = [file for file in found.test_files if self._is_tested_by(file)]
+        """Only pytest can run these."""
+
+    @property
+    def case_count(self) -> int:
+        return sum(len(job.cases) for job, _ in self.jobs)
+
+    @property
+    def tokens(self) -> int:
+        """Of the first draws, with and without the edits."""
+        by_role = (
+            calls_by_role(
+                job.cases,
+                rollouts=2 * len(job.cases) * job.settings.trials,
+                optimizer_calls=0,
+                skill_tokens=estimate_tokens(job.suite.subject.chat_prompt),
+                on_agent=job.model("target").backend.agentic,
+            )
+            for job, _ in self.jobs
+        )
+        return sum(calls.tokens for each in by_role for calls in each.values())
+
+    def broken_by(self, text: str) -> list[str] | None:
+        """The cases that the skill breaks if this is its text. None if it does no worse."""
+        for job, name in self.jobs:
+            live = job.suite.subject
+            edited = live.with_texts({name: text})
+            found = compare(job.runner, live, edited, job.cases, job.settings.trials)
+            if found.verdict == "worse":
+                return [flip.case for flip in found.broke]
+        return None
+
+    def _job_of(self, folder: Path) -> Iterator[tuple[Job, str]]:
+        """If this suite tests the skill: its job, and its name for the skill's file."""
+        config, pytest = self._config, config_for([folder])
+        top = config.project if folder.is_relative_to(config.project) else folder
+        root = pytest.root if pytest.file else top
+        if not self._may_test_it(root, folder):
+            return
+        extensions = Plugins(root).extensions(folder)
+        files = case_files_in(folder)
+        suite = load_suite(root, folder, skill_file_in(folder), files, (), extensions.graders)
+        names = [name for name, path in suite.prompt_paths.items() if path.resolve() == self._skill]
+        # Only the description decides a trigger case, and a night never edits that.
+        cases = [case for case in suite.cases if not case.trigger]
+        if not (names and cases):
+            return
+        if not (suite.settings.target and suite.settings.target.model):
+            models = {"target": config.spec, "optimizer": config.optimizer_spec}
+            suite = replace(suite, settings=suite.settings.model_copy(update=models))
+        roles = ["target", *["judge"] * any(map(needs_judge, cases))]
+        others = outsiders(config.agent, [spec_for(role, suite.settings) for role in roles])
+        if others and config.transcript_source is None:
+            cause = f"rules from {config.agent}'s transcripts would go to {others[0]}"
+            raise InputError(Problem(folder, cause, f"allow that with --source {config.agent}"))
+        hide_keys_of([suite.settings])
+        selected = [case.id for case in cases]
+        job = Job(self._run, suite, selected=selected, backends=extensions.backends)
+        refuse_unnamed_config(suite, job.model("target").backend)
+        job.refuse_obstacles(cases)
+        yield job, names[0]
+
+    def _may_test_it(self, root: Path, folder: Path) -> bool:
+        """Another skill's broken settings are no concern of this one."""
+        if folder.resolve() == self._skill.parent:
+            return True
+        with suppress(InputError):
+            paths = prompt_files(root, folder, load_settings(root, folder, ())).values()
+            return self._skill in map(Path.resolve, paths)
+        return False
+
+    def _is_tested_by(self, file: Path) -> bool:
+        text, folder = file.read_text("utf-8", errors="replace"), self._skill.parent
+        return "mark.skill" in text and (folder in file.resolve().parents or folder.name in text)
