@@ -1,6 +1,7 @@
 """The one search for suites, and for the Python files that may hold skill tests."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from pytest_skillopt._case_layouts import (
     is_harbor_task,
     layout_of,
 )
-from pytest_skillopt._core.places import OUT_FOLDER, STORE_FOLDER
+from pytest_skillopt._core.places import OUT_FOLDER, STORE_FOLDER, absolute
 from pytest_skillopt._library.rootdir import PytestConfig
 from pytest_skillopt._suites.skill import SKILL_NAMES
 
@@ -30,6 +31,8 @@ _NORECURSEDIRS = (
 _AGENT_FOLDERS = (".claude", ".agents", ".codex", ".github")
 _NOT_THE_PROJECT = (".git", ".hg", "__pycache__", "node_modules", "site-packages", STORE_FOLDER)
 _SIGNS_OF_A_TOOLS_FOLDER = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
+_MARKER = re.compile(r"""\bmark\.skill\b(?:\(\s*(?:path\s*=\s*)?["']([^"'\0]*)["']\s*[,)])?""")
+_ASKS_FOR_AGENT = re.compile(r"\bdef test\w*\([^)]*\bagent\b")
 
 
 @dataclass
@@ -156,6 +159,15 @@ def _why_not_run(file: Path) -> tuple[Path, str] | None:
     if layout == "dotnet":
         return file.parent, "no skill has that folder's name"
     return evals_of(home), _NO_ONE_SKILL
+
+
+def suites_tested_by(file: Path, root: Path) -> set[Path | None]:
+    """The folders of the suites that the file tests. None is one that its text does not tell."""
+    text = file.read_text("utf-8", errors="replace")
+    paths = _MARKER.findall(text) or ([""] if _ASKS_FOR_AGENT.search(text) else [])
+    around = next(filter(is_suite, file.parents), None)
+    named = (absolute(root / path) if path else around for path in paths)
+    return {each.parent if each and each.name in SKILL_NAMES else each for each in named}
 
 
 def _matches(path: Path, pattern: str) -> bool:

@@ -2,7 +2,8 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -153,7 +154,7 @@ class Learning:
         return [case for case in cases if not needs_judge(case)]
 
     def _by_file(self, cases: Sequence[Case]) -> dict[tuple[str, ...], list[Case]]:
-        """By the kinds of file that may learn them. A skill's corrections go into that skill alone."""
+        """By the kinds of file that may learn them. A skill's corrections go into it alone."""
         config, by_skill = self.config, defaultdict(list)
         for case in cases:
             by_skill[skill_path_of(case)].append(case)
@@ -163,27 +164,30 @@ class Learning:
                 shares[tuple(config.evolving)] += own
             elif config.evolve_skill and (path := skills.own_skill(skill, config)):
                 kind = skills.kind_of(path, config)
-                self._files.setdefault(kind, read_live_file(kind, path))
-                shares[kind,] += own
+                with self._noting_problems_of(skill):
+                    self._files.setdefault(kind, read_live_file(kind, path))
+                    shares[kind,] += own
             else:
                 why = NOT_OWN if config.evolve_skill else "evolve_skill is false."
                 self.report.notes.append(f"{count(len(own), 'task')} corrected {skill}, but {why}")
         return shares
 
     def _can_be_gated(self, run: Run, kind: str) -> bool:
-        """One skill's broken suite does not cost the other files their night."""
         if kind == "memory" or kind in self._gates or self.config.is_mock:
             return True
-        live = self._files[kind]
+        with self._noting_problems_of(self._name(kind)):
+            self._files[kind].as_sent(self.redactor)
+            self._gates[kind] = SuiteGate(self._files[kind].path, run, self.config)
+        return kind in self._gates
+
+    @contextmanager
+    def _noting_problems_of(self, skill: str) -> Iterator[None]:
+        """One broken skill or suite does not cost the other files their night."""
         try:
-            live.as_sent(self.redactor)
-            self._gates[kind] = SuiteGate(live.path, run, self.config)
+            yield
         except (InputError, FatalError) as error:
             cause = one_line(self.redactor.without_secrets(str(error)), 600)
-            self.report.notes.append(
-                f"{self._name(kind)} is not trained until this is fixed: {cause}"
-            )
-        return kind in self._gates
+            self.report.notes.append(f"{skill} is not trained until this is fixed: {cause}")
 
     def _learn(self, run: Run, kinds: Sequence[str], cases: Sequence[Case], later: int) -> None:
         """`later` files come after these, and an edit is left for each."""

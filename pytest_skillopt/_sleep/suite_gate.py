@@ -9,7 +9,7 @@ from pytest_skillopt._case_files import suite_folder_of
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.text import estimate_tokens
 from pytest_skillopt._gate.comparison import compare
-from pytest_skillopt._library.discovery import Search
+from pytest_skillopt._library.discovery import Search, suites_tested_by
 from pytest_skillopt._library.plugins import Plugins
 from pytest_skillopt._library.rootdir import config_for
 from pytest_skillopt._modes.estimate import calls_by_role
@@ -20,6 +20,7 @@ from pytest_skillopt._modes.run import Run, hide_keys_of
 from pytest_skillopt._rollouts.runner import needs_judge
 from pytest_skillopt._sleep.config import Config
 from pytest_skillopt._sleep.vendors import outsiders
+from pytest_skillopt._suites.project import project_top
 from pytest_skillopt._suites.skill import skill_file_in
 from pytest_skillopt._suites.suite import case_files_in, load_settings, load_suite, prompt_files
 
@@ -29,10 +30,19 @@ class SuiteGate:
 
     def __init__(self, skill: Path, run: Run, config: Config) -> None:
         self._skill, self._run, self._config = skill.resolve(), run, config
-        found = Search().find(filter(Path.is_dir, [skill.parent, config.project]))
+        pytest = config_for([config.project])
+        # A folder with no sign of a project may be someone's whole home.
+        is_project = pytest.file or (project_top(config.project) / ".git").exists()
+        tops = [skill.parent, *[config.project] * bool(is_project)]
+        found = Search.of(pytest, None).find(tops if skill.exists() else [])
         folders = dict.fromkeys(filter(None, map(suite_folder_of, found.case_files)))
         self.jobs = [job for folder in folders for job in self._job_of(folder)]
-        self.python_tests = [file for file in found.test_files if self._is_tested_by(file)]
+        root = pytest.root if pytest.file else config.project
+        self.python_tests = [
+            file
+            for file in found.test_files
+            if self._skill.parent in suites_tested_by(file.resolve(), root)
+        ]
         """Only pytest can run these."""
 
     @property
@@ -80,7 +90,10 @@ class SuiteGate:
         if not (names and cases):
             return
         if not (suite.settings.target and suite.settings.target.model):
-            models = {"target": config.spec, "optimizer": config.optimizer_spec}
+            models = {
+                "target": config.spec,
+                "optimizer": suite.settings.optimizer or config.optimizer_spec,
+            }
             suite = replace(suite, settings=suite.settings.model_copy(update=models))
         roles = ["target", *["judge"] * any(map(needs_judge, cases))]
         others = outsiders(config.agent, [spec_for(role, suite.settings) for role in roles])
@@ -102,7 +115,3 @@ class SuiteGate:
             paths = prompt_files(root, folder, load_settings(root, folder, ())).values()
             return self._skill in map(Path.resolve, paths)
         return False
-
-    def _is_tested_by(self, file: Path) -> bool:
-        text, folder = file.read_text("utf-8", errors="replace"), self._skill.parent
-        return "mark.skill" in text and (folder in file.resolve().parents or folder.name in text)

@@ -19,13 +19,19 @@ def record(kind, content, cwd, **keys):
     return json.dumps(base | {"message": {"role": kind, "content": content}} | keys) + "\n"
 
 
-def write_session(project, *typed, reply="Done.", **keys):
-    """A session in which the user types each message, and the agent gives one reply to all."""
+def write_session(project, *typed, reply="Done.", skill=None, **keys):
+    """A session in which the user types each message, and the agent gives one reply to all.
+
+    The agent loads the `skill` folder after the first message.
+    """
     path = claude_folder(project) / f"{uuid.uuid4()}.jsonl"
     lines = [
         record("user", text, project, origin={"kind": "human"}, **keys)
         + record("assistant", [{"type": "text", "text": reply}], project)
         for text in typed
     ]
+    if skill:
+        loading = f"Base directory for this skill: {skill}\n\nIts text."
+        lines[0] = lines[0].replace("\n", "\n" + record("user", loading, project, isMeta=True), 1)
     path.write_text("".join(lines))
     return path
