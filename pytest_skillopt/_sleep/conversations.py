@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pytest_skillopt._sleep.corrections import CORRECTION_CHARS, is_correction
 from pytest_skillopt._sleep.transcripts.session import Turn
 
 SHORTEST_REQUEST = 12
 COMMAND = re.compile(r"/([\w:-]+)(?:\s+|$)")
-THANKS = re.compile(r"(?i)(?:ok(?:ay)?,? )?(?:thanks?|great|perfect|good|looks good)\b.{0,25}$")
-CONSENT = re.compile(r"(?i)(?:yes|yep|yeah|sure|ok(?:ay)?|continue|go ahead)\b.{0,25}$")
+THANKS = re.compile(r"(?i)(?:ok\W+)?(?:(?:thanks?(?: you)?|great|perfect|(?:looks )?good)\W*)+$")
+CONSENT = re.compile(
+    r"(?i)(?:yes|yep|yeah|sure|ok(?:ay)?|thanks?|great|perfect|(?:looks )?good|continue|go ahead)"
+    r"\b.{0,25}$"
+)
 DOUBT = re.compile(r"(?i)(?:why|hm+|huh|wait|are you sure)\b.{0,80}$")
 REFERS_BACK = re.compile(r"(?i)(?=.{0,60}$).*\b(?:it|that|them|those|same|again|one)\b")
 
@@ -23,12 +26,9 @@ class Thread:
 
     @property
     def request(self) -> str:
-        """Empty if there is nothing to replay. No target but the agent knows a skill's command."""
-        first = self.turns[0]
-        if command := COMMAND.match(first.typed):
-            asked = f"Use the {command[1]} skill. {first.typed[command.end() :]}"
-            return asked.strip() if first.skill else ""
-        return "" if _is_brief(first.typed) else first.typed
+        """Empty if there is nothing to replay."""
+        text = self.turns[0].typed
+        return "" if _is_brief(text) or COMMAND.match(text) else text
 
     @property
     def skill(self) -> str:
@@ -36,23 +36,37 @@ class Thread:
 
 
 def threads_of(turns: Sequence[Turn]) -> list[Thread]:
-    threads = [Thread([turn]) for turn in turns[:1]]
+    threads = [Thread([_in_words(turn)]) for turn in turns[:1]]
     for number, turn in enumerate(turns[1:], 1):
         last, text = threads[-1], turn.typed
         is_corrected = any(map(_corrects, turns[number + 1 : number + 2]))
         if _corrects(turn):
             last.corrections.append(text)
-        elif COMMAND.match(text):
-            threads.append(Thread([turn]))
         elif THANKS.match(text) or (is_corrected and DOUBT.match(text)):
             continue  # A correction after it is of the reply before it.
-        elif CONSENT.match(text) or (is_corrected and _is_brief(text)):
-            last.turns += [] if last.corrections else [turn]
-        elif is_corrected and REFERS_BACK.match(text) and last.request and not last.corrections:
-            last.turns.append(turn)
+        elif last.request and not last.corrections and _follows_up(turn, is_corrected):
+            last.turns.append(_in_words(turn))
         else:
-            threads.append(Thread([turn]))
+            threads.append(Thread([_in_words(turn)]))
     return threads
+
+
+def _follows_up(turn: Turn, is_corrected: bool) -> bool:
+    """Whether it means nothing without the request before it, as "yes" or a bare `/commit`."""
+    text = turn.typed
+    if COMMAND.match(text):
+        return bool(is_corrected and turn.skill and COMMAND.fullmatch(text))
+    return bool(
+        CONSENT.match(text) or (is_corrected and (_is_brief(text) or REFERS_BACK.match(text)))
+    )
+
+
+def _in_words(turn: Turn) -> Turn:
+    """Only the user's own agent knows a skill's command."""
+    if turn.skill and (command := COMMAND.match(turn.typed)):
+        asked = f"Use the {command[1]} skill. {turn.typed[command.end() :]}"
+        return replace(turn, typed=asked.strip())
+    return turn
 
 
 def _corrects(turn: Turn) -> bool:
@@ -62,4 +76,4 @@ def _corrects(turn: Turn) -> bool:
 
 
 def _is_brief(text: str) -> bool:
-    return len(text) < SHORTEST_REQUEST or bool(THANKS.match(text) or CONSENT.match(text))
+    return len(text) < SHORTEST_REQUEST or bool(CONSENT.match(text))

@@ -19,7 +19,7 @@ from pytest_skillopt._sleep.transcripts.session import HEAD_BYTES, Session
 READING_SECONDS = 0.5
 MESSAGE = (
     "You corrected {} in your last session here. Sleep can learn from that: "
-    "`/skillopt-sleep harvest` lists the corrections, and `/skillopt-sleep run` trains on them."
+    "`/skillopt-sleep harvest` lists the corrections, and `/skillopt-sleep run` starts a night."
 )
 
 
@@ -29,8 +29,9 @@ def answer(event_json: bytes) -> str:
         event = json.loads(event_json)
         state = state_file_of(Path(os.environ.get("CLAUDE_PROJECT_DIR") or event["cwd"]).resolve())
         notice = state.with_suffix(".notice")
-        if os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk"):
-            return ""  # No one is watching.
+        is_headless = os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
+        if is_headless or "transcript_path" not in event:  # Copilot runs it too, and gives none.
+            return ""
         if event["hook_event_name"] == "SessionEnd":
             corrected = _corrected_requests(Path(event["transcript_path"]))
             message = MESSAGE.format(count(corrected, "request")) if corrected else ""

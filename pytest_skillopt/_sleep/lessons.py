@@ -75,7 +75,7 @@ def said_next(exchange: Exchange) -> list[str]:
 def _entry(number: int, exchange: Exchange) -> str:
     entry: dict[str, Any] = {"number": number, "request": exchange.task.request[:REQUEST_CHARS]}
     if follow_ups := exchange.task.follow_ups:
-        entry["follow_ups"] = [typed[:REQUEST_CHARS] for _, typed in follow_ups[-3:]]
+        entry["follow_ups"] = [typed[:REQUEST_CHARS] for _, typed in follow_ups]
     if said := said_next(exchange):
         entry |= {"reply": exchange.reply[:REPLY_CHARS], "next": said}
     return json.dumps(entry, ensure_ascii=False)
@@ -108,6 +108,8 @@ def _tasks(reply: str, exchanges: Sequence[Exchange]) -> list[Task]:
             task.criteria = [*task.criteria, lesson.criterion.strip()]
             if number in lesson.corrected:
                 task.corrections = said_next(exchange)
+            elif not task.corrections:  # It tests the rule in the file that is to hold it.
+                task.skill_path = exchanges[lesson.corrected[0] - 1].task.skill_path
     return list(tasks.values())
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from pytest_skillopt._sleep.conversations import SHORTEST_REQUEST, Thread, threads_of
@@ -68,23 +68,23 @@ def _exchanges(session: Session) -> Iterator[Exchange]:
         with_skill = thread if thread.skill else with_skill
         if not (request := thread.request):
             continue
-        first = replace(thread.turns[0], typed=request)
+        follow_ups = [(turn.reply, after.typed) for turn, after in pairwise(thread.turns)]
         task = Task(
             id=task_id(request),
             request=request,
             earlier=[(turn.typed, turn.reply) for turn in earlier if turn.reply],
-            follow_ups=[(turn.reply, after.typed) for turn, after in pairwise(thread.turns)],
+            follow_ups=follow_ups[-EARLIER_TURNS:],
             skill_path=with_skill.skill if with_skill and _goes_on(with_skill, thread) else "",
             corrections=thread.corrections[:MOST_CORRECTIONS],
             session=session.id,
-            time=first.time,
+            time=thread.turns[0].time,
             commit=session.commit,
             sources=[session.agent],
         )
         said = "" if thread.corrections else _typed_next(threads[number + 1 : number + 3])
         yield Exchange(task, thread.turns[-1].reply, said)
         # Without the corrections, which would tell the target the rule that it is tested on.
-        earlier.extend([first, *thread.turns[1:]])
+        earlier.extend(thread.turns)
 
 
 def _goes_on(loading: Thread, thread: Thread) -> bool:

@@ -23,8 +23,10 @@ DESCRIPTION = re.search("description: (.{60})", SKILL)[1]
 RULE = 'Start every commit message with "SHOP: ".'
 
 
-def test_the_plugin_has_the_packages_version():
-    manifest = json.loads((PLUGIN / ".claude-plugin/plugin.json").read_text())
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+def test_the_plugin_has_the_packages_version(agent):
+    """Codex's own manifest turns the hooks off: it would ask the user to review them."""
+    manifest = json.loads((PLUGIN / f".{agent}-plugin/plugin.json").read_text())
     assert manifest["version"] == version("pytest-skillopt")
 
 
@@ -163,6 +165,17 @@ def test_claude_code_validates_and_loads_it(install, server):
     assert "skillopt-sleep" not in server.turns[-1].text
     run("claude -p '/skillopt-sleep schedule --hour 4'")
     assert "`skillopt sleep`: schedule --hour 4" in server.turns[-1].text
+
+
+@pytest.mark.slow
+def test_claude_code_runs_the_hook_and_an_editors_session_is_harvested(install, monkeypatch):
+    install("claude-code")
+    monkeypatch.setenv("CLAUDE_CODE_ENTRYPOINT", "claude-vscode")
+    monkeypatch.setenv("CLAUDE_CODE_SESSIONEND_HOOKS_TIMEOUT_MS", "30000")  # For a busy machine.
+    run("claude -p 'Write a commit message'")
+    run("claude -p --continue 'No, always end it with a trailer'")
+    assert "You corrected 1 request" in run("claude -p --verbose --output-format stream-json Hi")
+    assert "> No, always end it with a trailer" in run("skillopt sleep harvest")
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """What counts as a correction, and the conversation that it is replayed with."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -50,9 +51,7 @@ def test_a_correction_belongs_to_the_skill_that_the_agent_or_the_user_loaded(pro
     }[agent]
 
     def corrected(text):
-        lines = [line for line in text.splitlines() if "plug" + ":" not in line]
-        lines = [line for line in lines if "Load mine" not in line and "skills/mine" not in line]
-        lines = [line for line in lines if "skills/pdf" not in line]
+        lines = [line for line in text.splitlines() if not re.search(r"pdf|\bmine\b", line)]
         return "\n".join([*lines, said, ""]).replace("List the files", "No, shorter please")
 
     install(project, agent, corrected)
@@ -122,6 +121,17 @@ def test_a_correction_in_a_third_message_belongs_to_the_request(project, second,
     assert task.get("first_request", task["intent"]) == REQUEST
     assert task["corrections"] == [CORRECTION]
     assert task["intent"].endswith(second if is_replayed else REQUEST)
+
+
+def test_a_bare_skill_command_is_one_task_for_each_piece_of_work(project):
+    loading = f"Base directory for this skill: {project}/commit\n\nIts text."
+    for topic in TOPICS[:2]:
+        with write_session(project, f"Speed up {topic}").open("a") as stream:
+            stream.write(record("user", "<command-name>/commit</command-name>", project))
+            stream.write(record("user", loading, project, isMeta=True))
+            stream.write(record("user", CORRECTION, project))
+    found = [(t["skill_path"], t["intent"].splitlines()[-1]) for t in tasks_in(project)]
+    assert found == [("commit/SKILL.md", "Use the commit skill.")] * 2
 
 
 def test_a_night_replays_the_conversation_without_its_corrections(project, model):
