@@ -14,7 +14,8 @@ from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import InputError, Problem, SkilloptError
 from pytest_skillopt._core.files import read_text, write_atomically
 from pytest_skillopt._core.places import command_line
-from pytest_skillopt._sleep.config import FOLDER, HOME_VARIABLES, Config
+from pytest_skillopt._sleep.config import HOME_VARIABLES, Config
+from pytest_skillopt._sleep.places import FOLDER
 from pytest_skillopt._suites.model_spec import ModelSpec
 
 ENV_FILE = f"~/{FOLDER}/env"

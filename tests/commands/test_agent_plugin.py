@@ -171,6 +171,7 @@ def test_claude_code_validates_and_loads_it(install, server):
 def test_claude_code_runs_the_hook_and_an_editors_session_is_harvested(install, monkeypatch):
     install("claude-code")
     monkeypatch.setenv("CLAUDE_CODE_ENTRYPOINT", "claude-vscode")
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "dummy")  # There, a key needs approval first.
     monkeypatch.setenv("CLAUDE_CODE_SESSIONEND_HOOKS_TIMEOUT_MS", "30000")  # For a busy machine.
     run("claude -p 'Write a commit message'")
     run("claude -p --continue 'No, always end it with a trailer'")
