@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from pytest_skillopt._case_files import case_files_in
 from pytest_skillopt._core import live_files
 from pytest_skillopt._core.diffs import unified_diff
 from pytest_skillopt._core.errors import InputError, Problem
@@ -29,7 +30,6 @@ from pytest_skillopt._sleep.redactor import Redactor, write_json, write_json_lin
 from pytest_skillopt._sleep.state import State
 from pytest_skillopt._sleep.tasks import MINED, Task, case_lines
 from pytest_skillopt._suites.readers.document import read_document
-from pytest_skillopt._suites.suite import case_files_in
 
 MANIFEST = "proposal.json"
 """Not `manifest.json`, by which the tool that we replace knows its own proposals."""
@@ -154,7 +154,7 @@ def _added_cases(offered: Path, cases: Path) -> Iterator[live_files.FileChange]:
     """An id that the suite has already would break it, so that case is left out."""
     if not offered.exists():
         return
-    known = "".join(map(read_exact_text, case_files_in(cases.parent)))
+    known = "".join(map(read_exact_text, case_files_in(cases.parent, cases.parent)))
     records = [keys for _, keys in read_document(offered).records]
     new = [keys for keys in records if str(keys.get("id")) not in known]
     if text := "".join(json.dumps(keys, ensure_ascii=False) + "\n" for keys in new):

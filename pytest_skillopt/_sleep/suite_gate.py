@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_skillopt._case_files import suite_folder_of
+from pytest_skillopt._case_files import case_files_in, suite_folder_of
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.text import estimate_tokens
 from pytest_skillopt._gate.comparison import compare
@@ -22,7 +22,7 @@ from pytest_skillopt._sleep.config import Config
 from pytest_skillopt._sleep.vendors import outsiders
 from pytest_skillopt._suites.project import project_top
 from pytest_skillopt._suites.skill import skill_file_in
-from pytest_skillopt._suites.suite import case_files_in, load_settings, load_suite, prompt_files
+from pytest_skillopt._suites.suite import load_settings, load_suite, prompt_files
 
 
 class SuiteGate:
@@ -82,7 +82,7 @@ class SuiteGate:
         if not self._may_test_it(root, folder):
             return
         extensions = Plugins(root).extensions(folder)
-        files = case_files_in(folder)
+        files = case_files_in(folder, root)
         suite = load_suite(root, folder, skill_file_in(folder), files, (), extensions.graders)
         names = [name for name, path in suite.prompt_paths.items() if path.resolve() == self._skill]
         # Only the description decides a trigger case, and a night never edits that.
