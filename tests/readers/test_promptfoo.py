@@ -134,6 +134,12 @@ def test_a_csv_file_that_would_be_misread_is_refused(project, rows, cause):
     assert (problem.where.name, cause in problem.cause) == ("t.csv", True)
 
 
+def test_a_value_that_only_the_provider_would_send_is_named(project):
+    provider = {"id": "https", "config": {"body": {"q": "{{q}}", "image": "{{ image }}"}}}
+    tests = {"assert": [PARIS]}, {"assert": [PARIS], "vars": {"image": "a.png"}}
+    assert ["`image`" in c.lacks for c in read(project, *tests, providers=[provider])] == [0, 1]
+
+
 def test_a_placeholder_that_no_test_fills_in_is_named(project):
     [case] = read(project, {"assert": [PARIS]}, prompts=["Ask {{question}}"])
     assert "{{question}}" in case.lacks

@@ -57,6 +57,8 @@ class _Reader:
         self._shared_files = list(dict.fromkeys(config.opened))
         self._providers = as_list(config.keys.get("providers") or config.keys.get("targets"))
         self._belongs_to_cases = cache(self._is_not_tested)
+        placeholders = re.findall(r"\{\{\s*(\w+)", str(self._providers))
+        self._sent_by_providers = set(placeholders) - {"prompt"}
         self._hash_id = IdMaker("test")
         self._ids: Counter[str] = Counter()
 
@@ -181,6 +183,8 @@ class _Reader:
                 names += [each for each in dict.fromkeys(inner) if each in values.keys() - {*names}]
             else:
                 own[name] = value if isinstance(value, str) else nunjucks.js_json(value)
+        for name in sorted(self._sent_by_providers & values.keys() - {*names}):
+            raise ValueError(f"its provider sends `{name}`, and a target gets only the prompt")
         task = "\n".join(f"{name}: {text}" if len(own) > 1 else text for name, text in own.items())
         return replace(
             template, under_test=frozenset(tested)
