@@ -28,7 +28,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[Any]") -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from pytest_skillopt._case_files import case_files_in
+    from pytest_skillopt._case_files import case_files_in, has_skill
     from pytest_skillopt._core.errors import InputError, Problem
     from pytest_skillopt._core.places import OUT_FOLDER, absolute
     from pytest_skillopt._core.text import redacted
@@ -51,6 +51,9 @@ def _run(arguments: argparse.Namespace) -> int:
     extensions = Plugins(root, conftests=True).extensions(folder)
     skill, cases = skill_file_in(folder), case_files_in(folder, root)
     suite = load_suite(root, folder, skill, cases, flags, extensions.graders)
+    if not has_skill(folder):
+        cause = "cases are not written for a promptfoo config"
+        raise InputError(Problem(arguments.suite, cause, "add tests to the config"))
     how = {"dry_run": arguments.dry_run, "fresh": arguments.fresh}
     if arguments.untested:
         grow_untested(

@@ -4,11 +4,11 @@ import difflib
 import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-from pytest_skillopt._case_files import case_files_in, is_case_file_name
+from pytest_skillopt._case_files import case_files_in, is_case_file_name, promptfoo_configs_in
 from pytest_skillopt._case_layouts import LIKELY_PATH
 from pytest_skillopt._core.errors import InputError
 from pytest_skillopt._core.files import read_text
@@ -16,6 +16,7 @@ from pytest_skillopt._gate.changes import read_lines
 from pytest_skillopt._gate.merge_base import MergeBase
 from pytest_skillopt._suites import frontmatter
 from pytest_skillopt._suites.readers import ReadContext
+from pytest_skillopt._suites.readers.promptfoo_config import Config
 from pytest_skillopt._suites.settings_files import SETTINGS_NAME, file_layer, resolve_settings
 from pytest_skillopt._suites.skill import SKILL_NAMES, skill_file_in
 
@@ -193,9 +194,13 @@ def _read(root: Path, folder: Path) -> _Contents:
     main = next(
         ((folder / name).resolve() for name in _named_prompts(folder)), skill_file_in(folder)
     )
+    context = ReadContext(root, folder, folder.name, {})
+    if main is None and (main := next(iter(promptfoo_configs_in(folder)), None)):
+        with suppress(InputError):
+            context = replace(context, prompt_names=tuple(Config(main, root, folder).subject_files))
     if main is None or not main.is_file():
         return _Contents(None, frozenset(), frozenset())
-    cases, _ = read_lines(case_files_in(folder, root), ReadContext(root, folder, folder.name, {}))
+    cases, _ = read_lines(case_files_in(folder, root), context)
     code = "".join(map(_text, [*folder.glob("test_*.py"), *folder.glob("*/test_*.py")]))
     tests = re.findall(r"def (test\w*)\([^)]*\bagent\b", code)
     return _Contents(_text(main), frozenset(case.task for case in cases), frozenset(tests))

@@ -26,6 +26,7 @@ from pytest_skillopt._suites.unread_files import unread_files, unread_note
 NO_SUITES = (
     "no skill suite was found. A suite is a folder with a SKILL.md, or with `skill:` in its "
     "skillopt.yaml, and its cases: a cases.jsonl or evals/evals.json, or tests marked `skill`. "
+    "A promptfooconfig.yaml is one too. "
     "`skillopt init SKILL.md` starts one."
 )
 

@@ -28,7 +28,7 @@ def labelled_cases(
         "a secret, which must not reach git": lambda row: any(
             map(holds_secret, (row.input, row.label, *row.criteria))
         ),
-        "a tool call, image or other part that is not text": lambda row: not row.trace.whole,
+        "a message that is not a user's or an assistant's text": lambda row: not row.trace.whole,
         f"no {recipe.label!r}": lambda row: recipe.label and not row.label,
         f"no {recipe.input or 'task'!r}": lambda row: not row.trace.task,
         "an empty column in --rubric": lambda row: recipe.rubric and not row.criteria,

@@ -60,7 +60,7 @@ def text_of_parts(content: Any) -> str | None:
 def _role(message: dict[str, Any]) -> str | None:
     """As OpenAI, Anthropic and Gemini, ShareGPT, or LangChain write it."""
     return _ROLES.get(
-        str(message.get("role") or message.get("from") or message.get("type")).lower()
+        str(message.get("role") or message.get("from") or message.get("type")).strip().lower()
     )
 
 

@@ -126,7 +126,13 @@ def test_csv_tests(project):
 
 @pytest.mark.parametrize(
     ("rows", "cause"),
-    [("q;__expected\na;b", "one var"), ("q,__Expected\na,b", "one var"), ("q\na,b", "2 cells")],
+    [
+        ("q;__expected\na;b", "one var"),
+        ("q,__Expected\na,b", "one var"),
+        ("q\na,b", "2 cells"),
+        ("Title,\nq,__expected\na,b", "no name"),
+        ("q", "no rows"),
+    ],
 )
 def test_a_csv_file_that_would_be_misread_is_refused(project, rows, cause):
     project.write("t.csv", rows)

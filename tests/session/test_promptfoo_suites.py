@@ -119,6 +119,16 @@ def test_the_gate_compares_the_prompt_with_the_bases(project, skillopt, write):
     assert max(each.all_text.count(RULES) for each in project.requests) == 1
 
 
+def test_the_gate_follows_a_config_that_moved(project, skillopt):
+    project.traits = {"deterministic": True}
+    in_a_file(project, RULES)
+    for command in ("init", "add .", "commit -m base", "mv triage routing"):
+        project.git(*command.split())
+    project.write("routing/prompt.txt", PROMPT)
+    skillopt("gate", "--base=main")
+    assert project.report("routing")["verdict"] == "worse"
+
+
 def test_training_edits_the_prompt_file_and_adopt_writes_it(project, skillopt):
     write_config(project, number=40)
     prompt = project.write("triage/prompt.txt", PROMPT)

@@ -56,7 +56,7 @@ def test_a_logged_conversation_is_replayed_up_to_its_reply(project, init, skillo
     logs = [[SYSTEM, *ASKED, parts], [LATE], [image], [ASKED[0], call, LATE]]
     flags = "--input=messages", "--label=messages.-1.content"
     result = init([{"messages": [*log, REPLY]} for log in logs], *flags)
-    result.stdout.fnmatch_lines(["*not text: lines 3, 4.", "*place of the logged system*"])
+    result.stdout.fnmatch_lines(["*assistant's text: lines 3, 4.", "*place of the logged system*"])
     project.model, project.traits = lambda request: "billing", {"takes_messages": True}
     assert skillopt("test", "triage").ret == 0
     sent = sorted([each.content for each in request.messages] for request in project.requests)

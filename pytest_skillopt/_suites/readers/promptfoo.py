@@ -117,6 +117,10 @@ class _Reader:
         made.refuse(prompt.lacks)
         for key in self._unread(keys):
             made.refuse(f"{key} is not read")
+        if test.file.suffix == ".csv" and not test.keys["assert"]:
+            for name in test.keys["vars"]:
+                if name.lower() == "expected" and name not in str([keys["assert"], texts]):
+                    made.refuse(f"nothing uses its column {name!r}: name that `__expected`")
         template = PromptTemplate(
             name=prompt.name,
             part=prompt.part,
@@ -168,12 +172,13 @@ class _Reader:
             with_strings(json.loads(source), strings.append)
         except ValueError:
             strings = [template.prefix + source + template.suffix]
-        for name in sorted({n for text in strings for n in nunjucks.needed_by(text)} - self._given):
-            raise ValueError(f"no test has a value for {{{{{name}}}}}")
+        missing = {name for text in strings for name in nunjucks.needed_by(text)} - values.keys()
+        names = [name for name in values if any(name in nunjucks.names_in(s) for s in strings)]
+        for name in sorted(missing - self._given if names else missing):  # Others are optional.
+            raise ValueError(f"it has no value for {{{{{name}}}}}")
         if not sent.strip():
             raise ValueError("its prompt is empty once it is filled in")
         own, tested = {}, set(template.under_test)
-        names = [name for name in values if any(name in nunjucks.names_in(s) for s in strings)]
         for name in names:
             given, value = template.values[name], values[name]
             file = name_of(template.home, given) if is_reference(given) else ""

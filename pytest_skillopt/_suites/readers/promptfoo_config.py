@@ -301,8 +301,12 @@ def _csv_tests(path: Path) -> list[dict[str, Any]]:
         for cells in rows:
             if len(cells) != len(header):
                 raise csv.Error(f"the row has {len(cells)} cells, and the header {len(header)}")
+            if any(cell.strip() and not name for name, cell in zip(header, cells, strict=True)):
+                raise csv.Error("a cell's column has no name in the first line")
             if [cell.strip() for cell in cells] != header:
                 tests.append(_csv_test(dict(zip(header, cells, strict=True))))
+        if not tests:
+            raise csv.Error("the file has no rows")
     except csv.Error as error:
         raise InputError(Problem(path, str(error), fix, reader.line_num)) from None
     return tests
