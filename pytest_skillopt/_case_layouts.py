@@ -21,6 +21,7 @@ _HOLDS_CASES = re.compile(r"(?m)^\ufeff?(scenarios|stimuli):")
 _OWN_SKILLS = ("*", "skills/*", "skills/*/*")
 _FURTHER_SKILLS = ("*/skills/*", "*/*/skills/*")
 _IN_TESTS = ("tests/eval.y*ml", "tests/*/eval.y*ml", "tests/*/*/eval.y*ml")
+_INSIDE = re.compile(r"(\./)?\.?\w[\w-]*(/\.?\w[\w-]*)*/?")
 _MOST_READ = 4_000_000
 
 
@@ -82,10 +83,17 @@ def home_of(file: Path) -> Path | None:
 
 def evals_of(home: Path) -> Path:
     """A plugin's manifest may give the folder another name."""
-    match _json(home / ".claude-plugin" / "plugin.json"):
-        case {"experimental": {"evals": str(name)}} if re.fullmatch(r"(\./)?\w[\w/-]*", name):
+    match _manifest(home):
+        case {"experimental": {"evals": str(name)}} if _INSIDE.fullmatch(name):
             return home / name
     return home / "evals"
+
+
+def plugin_name(home: Path) -> str:
+    match _manifest(home):
+        case {"name": str(name)}:
+            return name
+    return home.name
 
 
 class Skills:
@@ -94,6 +102,11 @@ class Skills:
     def __init__(self, home: Path) -> None:
         self._home = home
         self.own = [each for each in self._find(_OWN_SKILLS) if not each.name.startswith(".")]
+        match _manifest(home):
+            case {"skills": str() | list() as listed}:
+                places = map(str, [listed] if isinstance(listed, str) else listed)
+                inside = [place for place in places if _INSIDE.fullmatch(place)]
+                self.own += self._find([*inside, *(f"{place}/*" for place in inside)])
         self._all = [*self.own, *self._find(_FURTHER_SKILLS)]
 
     def tested_by(self, file: Path) -> Path | None:
@@ -130,9 +143,9 @@ def _is_in(text: str, name: str) -> bool:
     return name in text and bool(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w:-])", text))
 
 
-def _json(file: Path) -> object:
+def _manifest(home: Path) -> object:
     try:
-        return json.loads(_text(file) or "null")
+        return json.loads(_text(home / ".claude-plugin" / "plugin.json") or "null")
     except (ValueError, RecursionError):
         return None
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from pytest_skillopt._case_files import has_skill, is_case_file, is_suite, suite_folder_of
 from pytest_skillopt._case_layouts import (
     HARBOR,
+    Skills,
     evals_of,
     home_of,
     is_harbor_task,
@@ -158,7 +159,7 @@ def _why_not_run(file: Path) -> tuple[Path, str] | None:
         return None
     if layout == "dotnet":
         return file.parent, "no skill has that folder's name"
-    return evals_of(home), _NO_ONE_SKILL
+    return evals_of(home), _NO_ONE_SKILL if Skills(home).own else "no skill lies near it"
 
 
 def suites_tested_by(file: Path, root: Path) -> set[Path | None]:

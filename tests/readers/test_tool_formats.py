@@ -65,6 +65,9 @@ def test_loading_the_skill_is_scored_only_where_the_cli_scores_it(project, did):
         scored = plugin_case(project, *graders)
         assert (scored.trigger, scored.grader(unloaded).hard) == (True, 0)
     assert plugin_case(project, LOADS | {"min": 0, "max": 0}).grader(unloaded).hard
+    none_at_all = plugin_case(project, {"type": "tool_used", "tool": "Skill", "min": 0, "max": 0})
+    sibling = ToolCall("Skill", {"skill": "other"})
+    assert not none_at_all.grader(did(skill_triggered=False, tool_calls=(sibling,))).hard
 
 
 def test_a_given_file_is_not_one_that_was_created(project, did):
@@ -205,6 +208,7 @@ def test_trigger_cases_in_their_many_spellings(project, content):
     [
         ({"type": "file-exists", "path": "out/a.md"}, 1),
         ({"type": "file-exists", "path": "out"}, 0),
+        ({"type": "json-valid", "path": "out/a.md"}, 0),
         ({"type": "file-absent", "path": "out/a.md"}, 0),
         ({"type": "regex-match", "pattern": "^DONE", "flags": "i"}, 1),
         ({"type": "regex-match", "pattern": "^two", "target": {"file": "out/a.md"}}, 0),

@@ -73,3 +73,12 @@ def test_an_agent_is_kept_from_a_cases_graders(project):
     [request] = project.asked()
     assert (list(request.skill.files), request.skill.forced) == (["SKILL.md"], False)
     assert str(project.path / "triage/qa/one") in request.private_paths
+
+
+def test_a_manifest_may_say_where_the_skill_is(project):
+    project.suite(".claude/skills/triage")
+    project.write(".claude-plugin/plugin.json", '{"skills": ["./.claude/skills/triage"]}')
+    project.write("evals/one/task.md", "a message about refund")
+    project.write("evals/one/criteria.json", '{"checklist": [{"description": "Kind"}]}')
+    result = project.run("--skillopt")
+    result.stdout.fnmatch_lines(["*criteria.json: `checklist.0.max_score` is missing"])

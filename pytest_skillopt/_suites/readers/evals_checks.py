@@ -9,7 +9,16 @@ from pytest_skillopt._suites.readers.record import brief
 from pytest_skillopt._suites.readers.rules import Op, Rule
 from pytest_skillopt._suites.readers.searches import Files, Pattern, Search, UnknownCheckError
 from skillopt_graders import Grade, Grader, Reply, file_exists
-from skillopt_graders.internal import SpecError, checked_pattern, comparable, contains, search_alike
+from skillopt_graders.internal import (
+    Need,
+    SpecError,
+    all_or_nothing,
+    checked_pattern,
+    comparable,
+    contains,
+    read_workspace_text,
+    search_alike,
+)
 
 _SENTENCE_KEYS = ("text", "assertion", "description")
 _REMARK_KEYS = {*_SENTENCE_KEYS, "id", "name", "trap", "note", "notes", "rationale", "category"}
@@ -87,6 +96,23 @@ class EvalsRule(Rule):
         return text
 
 
+class JsonFile(Grader):
+    """Unlike `json_schema`, it takes no code fence."""
+
+    type: str = "json_file"
+    path: str
+
+    def grade(self, reply: Reply) -> Grade:
+        text = read_workspace_text(reply, self.path) or ""
+        return all_or_nothing(_is_json(Reply(text), None), f"there must be {self}")
+
+    def __str__(self) -> str:
+        return f"valid JSON in {self.path}"
+
+    def _needs(self) -> frozenset[Need]:
+        return frozenset({"agent", "workspace"})
+
+
 class RuleGroup(Grader):
     """Several rules that count as one check."""
 
@@ -142,11 +168,13 @@ def read_check(check: Any) -> Grader | str:
     raise UnknownCheckError(brief(check) if kind == "semantic" else described)
 
 
-def _search(kind: str, terms: dict[str, Any]) -> Search | None:
+def _search(kind: str, terms: dict[str, Any]) -> Grader | None:
     """Those with a hyphen are Skeval's, whose patterns are JavaScript's."""
     match kind, terms:
         case "file-exists" | "file-absent", {"path": str(path), **more} if not more:
             return Search(files=Files.named(path)).absent(kind == "file-absent")
+        case "json-valid", {"path": str(path), **more} if not more:
+            return JsonFile(path=path)
         case "regex-match", {"pattern": str(text)} if terms.keys() <= {
             "pattern",
             "flags",

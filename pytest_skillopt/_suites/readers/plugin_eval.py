@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from pytest_skillopt._case_layouts import evals_of, home_of
+from pytest_skillopt._case_layouts import evals_of, home_of, plugin_name
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.files import read_text
 from pytest_skillopt._suites import frontmatter
@@ -175,13 +175,15 @@ def read_plugin_case(path: Path, context: ReadContext) -> Case:
     if command and command[1] not in names:
         case.refuse(f"it starts with the command /{command[1]}, and only the skill is installed")
 
-    reader = _CheckReader(names, _plugin_name(home), tuple(files))
+    reader = _CheckReader(names, plugin_name(home), tuple(files))
     scored = [check for check in checks if not _is_indicator(check)] or checks
     for check in checks:
         with case.reading(f"grader {brief(check.name)}"):
             # One that is not scored may still show that the case is about another skill.
             if check in scored:
                 case.add(reader.read(check), check.weight)
+                if check.tool == "Skill" and check.max == 0:  # It may forbid the siblings too.
+                    case.add(reader.calls("Skill", check.input_match, 0, 0), weight=0)
             elif check.tool == "Skill" and check.min:
                 reader.read(check)
     return case.case(
@@ -222,12 +224,6 @@ def _mapping(value: Any, what: str) -> dict[str, Any]:
     return value or {}
 
 
-def _plugin_name(home: Path) -> str:
-    manifest = home / ".claude-plugin" / "plugin.json"
-    name = manifest.is_file() and re.search(r'"name"\s*:\s*"([^"]+)"', read_text(manifest))
-    return name[1] if name else home.name
-
-
 def _is_indicator(check: _Check) -> bool:
     """By default the CLI shows these and does not score them, unless a case has no others."""
     is_skill = check.type == "tool_used" and check.tool == "Skill"
@@ -236,7 +232,7 @@ def _is_indicator(check: _Check) -> bool:
 
 class _CheckReader:
     def __init__(self, skill_names: set[str], plugin: str, given: tuple[str, ...]) -> None:
-        self._skill_names = [*skill_names, *(f"{plugin}:{name}" for name in skill_names)]
+        self._skill_names = [*sorted(skill_names), *(f"{plugin}:{name}" for name in skill_names)]
         self._given = given
 
     def read(self, check: _Check) -> Grader | str:
@@ -253,7 +249,7 @@ class _CheckReader:
             case "tool_used" if check.tool == "Skill":
                 return self._loads_the_skill(check)
             case "tool_used" if check.tool:
-                return self._calls(check.tool, check.input_match, check.min, check.max)
+                return self.calls(check.tool, check.input_match, check.min, check.max)
             case "tool_order" if check.before and check.after:
                 return CallOrder(before=self._step(check.before), after=self._step(check.after))
             case "llm" | "regex" | "file_exists" | "tool_used" | "tool_order":
@@ -291,10 +287,12 @@ class _CheckReader:
 
     def _loads_the_skill(self, check: _Check) -> Grader:
         if not self._is_the_skill(check.input_match):
+            if check.max == 0:
+                return self.calls("Skill", check.input_match, check.min, 0)
             raise UnknownCheckError(f"an `input_match` that {self._skill_names[0]} does not fit")
         if (check.min == 1 and check.max != 0) or (check.min, check.max) == (0, 0):
             return skill_triggered(bool(check.min))
-        return self._calls("Skill", "", check.min, check.max)
+        return self.calls("Skill", "", check.min, check.max)
 
     def _is_the_skill(self, input_match: str) -> bool:
         inputs = (_as_input(ToolCall("Skill", {"skill": name})) for name in self._skill_names)
@@ -303,15 +301,15 @@ class _CheckReader:
     def _step(self, step: Any) -> Calls:
         match step:
             case str(tool):
-                return self._calls(tool, "")
+                return self.calls(tool, "")
             case {"tool": "Skill", "input_match": str(wanted)}:
                 self._loads_the_skill(_Check(type="tool_used", input_match=wanted))
-                return self._calls("Skill", "")
+                return self.calls("Skill", "")
             case {"tool": str(tool)}:
-                return self._calls(tool, str(step.get("input_match", "")))
+                return self.calls(tool, str(step.get("input_match", "")))
         raise UnknownCheckError(f"the step {brief(step)}")
 
-    def _calls(self, tool: str, wanted: str, least: int = 1, most: int | None = None) -> Calls:
+    def calls(self, tool: str, wanted: str, least: int = 1, most: int | None = None) -> Calls:
         """One that forbids a tool which is not there still holds."""
         if least and (tool not in (*_OFFERED, *_WITH_PERMISSION) or (tool == "Agent" and wanted)):
             raise UnknownCheckError(f"a call of {brief(tool)}, which the target cannot make")
