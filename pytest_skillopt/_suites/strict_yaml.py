@@ -95,6 +95,7 @@ def _parse(
         mark = getattr(error, "problem_mark", None)
         cause = f"this is not valid YAML: {one_line(str(getattr(error, 'problem', error)))}"
         fix = "indent with spaces, and put 'single quotes' round a value that holds `: ` or `\\`"
+        fix += ". A no-break space (U+00A0) is no space" * ("\xa0" in text)
         raise InputError(Problem(origin, cause, fix, mark and mark.line + 1)) from None
 
 

@@ -55,6 +55,8 @@ def test_a_mistake_in_a_plugin_case_is_shown_in_its_own_file(project):
     grader = project.write("evals/a/graders/tone.md", "---\ntype: llm\nweight: a: b\n---\nKind\n")
     [problem] = project.problems("Go", "evals/a/prompt.md")
     assert (problem.where, problem.line) == (grader, 3)
+    project.write("evals/a/graders/tone.md", "---\ntype: llm\nKind\n")
+    assert "'tone' has no frontmatter" in project.read("Go", "evals/a/prompt.md")[0].lacks
 
 
 def test_loading_the_skill_is_scored_only_where_the_cli_scores_it(project, did):
@@ -209,6 +211,8 @@ def test_trigger_cases_in_their_many_spellings(project, content):
         ({"type": "file-exists", "path": "out/a.md"}, 1),
         ({"type": "file-exists", "path": "out"}, 0),
         ({"type": "json-valid", "path": "out/a.md"}, 0),
+        ({"kind": "output", "method": "judge", "prompt": "hard", "mustPass": True}, 0),
+        ({"kind": "workspace", "method": "file-contains", "path": "out/a.md", "pattern": "tw"}, 1),
         ({"type": "file-absent", "path": "out/a.md"}, 0),
         ({"type": "regex-match", "pattern": "^DONE", "flags": "i"}, 1),
         ({"type": "regex-match", "pattern": "^two", "target": {"file": "out/a.md"}}, 0),
@@ -220,3 +224,16 @@ def test_trigger_cases_in_their_many_spellings(project, content):
 def test_typed_checks_of_evals_json(project, did, check, passes):
     [case] = project.read({"evals": [{"prompt": "Go", "assertions": [check]}]}, "evals/evals.json")
     assert case.grader(did(files={"out/a.md": "one\ntwo"})).hard == passes
+
+
+def test_skevals_setup_is_read_or_refused(project):
+    source = project.write("evals/files/repo/a.txt")
+    seeded = {
+        "kind": "seeded",
+        "sources": [{"from": "files/repo"}],
+        "mountMode": "flatten-contents",
+    }
+    evals = [{"prompt": "Go", "assertions": ["Fine"], "setup": s} for s in (seeded, {"kind": "x"})]
+    first, second = project.read({"evals": evals}, "evals/evals.json")
+    assert (first.files, first.lacks) == ({"a.txt": source}, "")
+    assert "`setup`" in second.lacks

@@ -1,6 +1,7 @@
 """`evals.json`, in the spellings that public repositories use."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 from pydantic import AliasChoices, Field
@@ -75,6 +76,11 @@ class _Eval(Record):
     project_path: str = ""
 
 
+class _Source(Record):
+    source: Text = Field(alias="from")
+    to: str = ""
+
+
 class EvalsReader:
     def __init__(self, document: Document, context: ReadContext) -> None:
         self._path = document.path
@@ -91,6 +97,7 @@ class EvalsReader:
         record = validate(_Eval, keys)
         projects = filter(None, (record.scaffold, record.fixture, record.project_path))
         files, missing_files = self._files.expand([*record.files, *projects])
+        seeded, no_setup = self._seeded(keys.get("setup"))
         graders, unknown = _graders(record)
         should_trigger = _should_trigger(record, keys, has_checks=bool(graders))
         ambiguous = "expected_skill" not in keys and _may_be_inverted(record, graders)
@@ -105,10 +112,11 @@ class EvalsReader:
             task_type=record.task_type,
             reference_text=_reference(record),
             split=read_split(record.split),
-            files=files,
+            files=files | seeded,
             trigger=should_trigger is not None,
             lacks=all_that_lacks(
                 missing_files,
+                no_setup,
                 self._other_skill(record),
                 _AMBIGUOUS if ambiguous else "",
                 *(f"its check {check} is unknown: write it as a sentence" for check in unknown),
@@ -116,6 +124,18 @@ class EvalsReader:
             ),
             metadata=record.metadata,
         )
+
+    def _seeded(self, setup: Any) -> tuple[dict[str, Path], str]:
+        """Skeval's starting files, and what the case lacks."""
+        match setup:
+            case {"kind": "seeded", "sources": list(sources)}:
+                is_flat = setup.get("mountMode") == "flatten-contents"
+                each = [validate(_Source, s if isinstance(s, dict) else {}) for s in sources]
+                places = [(s.to or ("." if is_flat else s.source), s.source) for s in each]
+                return self._files.laid_over(places)
+            case {"kind": kind} if kind != "empty":
+                return {}, f"its `setup` of the kind {brief(kind)} is not read: use `files`"
+        return {}, ""
 
     def _other_skill(self, record: _Eval) -> str:
         names = [record.expected_skill, *record.acceptable_skills]

@@ -144,7 +144,7 @@ def read_check(check: Any) -> Grader | str:
         return _written_rules(check.strip()) or check
     if not isinstance(check, dict):
         raise SpecError((f"{brief(check)} is not a check", "write a sentence, or remove it"))
-    keys = {key: value for key, value in check.items() if value is not None}
+    keys = _as_typed({key: value for key, value in check.items() if value is not None})
     kind = str(keys.pop("check", None) or keys.pop("type", "semantic"))
     terms = {key: value for key, value in keys.items() if key not in _REMARK_KEYS}
     sentence = next((keys[key] for key in _SENTENCE_KEYS if keys.get(key)), None)
@@ -166,6 +166,20 @@ def read_check(check: Any) -> Grader | str:
             rules = [_rule("substring", value, scope, flags) for value in values or [""]]
             return RuleGroup(word="and", rules=tuple(rules))
     raise UnknownCheckError(brief(check) if kind == "semantic" else described)
+
+
+def _as_typed(keys: dict[str, Any]) -> dict[str, Any]:
+    """Skeval's other spelling of the same checks, with `kind` and `method`."""
+    match {key: value for key, value in keys.items() if (key, value) != ("mustPass", True)}:
+        case {"kind": "output", "method": "judge", "prompt": text, **more}:
+            return more | {"text": text}
+        case {"kind": "output", "method": "regex", **more}:
+            return more | {"type": "regex-match"}
+        case {"kind": "workspace", "method": "file-contains", "path": path, **more}:
+            return more | {"type": "regex-match", "target": {"file": path}}
+        case {"kind": "workspace", "method": method, **more}:
+            return more | {"type": method}
+    return keys
 
 
 def _search(kind: str, terms: dict[str, Any]) -> Grader | None:

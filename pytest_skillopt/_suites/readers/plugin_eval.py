@@ -156,7 +156,9 @@ def read_plugin_case(path: Path, context: ReadContext) -> Case:
         files, missing = InputFiles(path, context, [folder]).expand(record.add_dirs)
     for file in sorted(folder.glob("graders/[!.]*.md")):
         keys, body = _markdown(file)
-        if keys:  # The CLI too passes over a note without frontmatter.
+        if not keys and file.stem.lower() != "readme":
+            case.refuse(f"its grader {brief(file.stem)} has no frontmatter: give it a `type`")
+        elif keys:
             with problems_in(file):
                 takes_body = "pattern" if keys.get("type") == "regex" else "criteria"
                 checks.append(validate(_Check, {"name": file.stem, takes_body: body} | keys))
