@@ -18,7 +18,8 @@ LIKELY_PATH = re.compile(
 HARBOR = "Harbor tasks need containers, and none is started here: run them with `harbor run`"
 
 _HOLDS_CASES = re.compile(r"(?m)^\ufeff?(scenarios|stimuli):")
-_OWN_SKILLS = ("*", "skills/*", "skills/*/*")
+_SKILL = "[Ss][Kk][Ii][Ll][Ll]"
+_OWN_SKILLS = ("*", f"{_SKILL}[Ss]/*", f"{_SKILL}[Ss]/*/*")
 _FURTHER_SKILLS = ("*/skills/*", "*/*/skills/*")
 _IN_TESTS = ("tests/eval.y*ml", "tests/*/eval.y*ml", "tests/*/*/eval.y*ml")
 _INSIDE = re.compile(r"(\./)?\.?\w[\w-]*(/\.?\w[\w-]*)*/?")
@@ -134,7 +135,7 @@ class Skills:
         return None
 
     def _find(self, patterns: Sequence[str]) -> list[Path]:
-        files = (file for each in patterns for file in sorted(self._home.glob(f"{each}/SKILL.md")))
+        files = (f for each in patterns for f in sorted(self._home.glob(f"{each}/{_SKILL}.md")))
         others = {"evals", "tests", "node_modules"}
         return [f.parent for f in files if others.isdisjoint(f.relative_to(self._home).parts)]
 

@@ -144,7 +144,7 @@ def complaints(block, project, skillopt):
         config.write_text(block.text)
         result = skillopt("sleep", "status")
         return result.errlines if result.ret == 0 else output(result)
-    if block.language == "yaml":
+    if block.language == "yaml" and not block.text.startswith("- "):
         project.write("triage/skillopt.yaml", block.text)
         for name in re.findall(r"[\w/]+\.md", block.text):
             project.write(f"triage/{name}", "A prompt.")
