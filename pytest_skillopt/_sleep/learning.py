@@ -159,7 +159,8 @@ class Learning:
         for case in cases:
             by_skill[skill_path_of(case)].append(case)
         shares: dict[tuple[str, ...], list[Case]] = defaultdict(list)
-        for skill, own in by_skill.items():
+        # Memory comes last: a new rule there could hide a fault that a skill still has.
+        for skill, own in sorted(by_skill.items(), key=lambda pair: not pair[0]):
             if not skill:
                 shares[tuple(config.evolving)] += own
             elif config.evolve_skill and (path := skills.own_skill(skill, config)):
@@ -194,7 +195,7 @@ class Learning:
         config, report, first = self.config, self.report, kinds[0]
         if report.line_count >= config.edit_budget:
             report.cut.append(
-                f"{count(len(cases), 'task')} past edit_budget ({config.edit_budget})"
+                f"training {self._name(first)}, past edit_budget ({config.edit_budget})"
             )
             return
         plan, before = self._plan_for(run, first), report.planned or Cost()
