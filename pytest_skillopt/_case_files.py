@@ -15,7 +15,6 @@ _CASE_FILE_NAME = re.compile(
     | trigger [-_] (evals? | eval[-_]set | queries | cases) \.json | eval [-_] queries \.json
     | (skillopt-)? benchmark \.jsonl | held-out \.jsonl
     | (.+-)? tasks \.json
-    | promptfooconfig \.(ya?ml | json)
     """,
     re.VERBOSE,
 )
@@ -71,7 +70,8 @@ def suite_folder_of(case_file: Path) -> Path | None:
     """
     file = case_file.absolute()
     folder: Path | None = file.parent.parent if _is_evals(file.parent) else file.parent
-    # What lies beside a promptfoo config is its own, even under a name such as cases.yaml.
+    if _is_read_by_promptfoo(file):
+        return None
     if folder and not (has_skill(folder) or file in promptfoo_configs_in(folder)):
         home = home_of(file) if layout_of(file) else None
         folder = home if home is None or has_skill(home) else Skills(home).tested_by(file)
@@ -79,14 +79,30 @@ def suite_folder_of(case_file: Path) -> Path | None:
 
 
 def case_files_in(folder: Path, root: Path) -> list[Path]:
-    """A suite's files, with those that a plugin inside the rootdir keeps for it."""
+    """A suite's files, with those that a plugin inside the rootdir keeps for it.
+
+    A promptfoo config is among them only where there is no skill.
+    """
     folder = folder.absolute()
+    if not has_skill(folder):
+        return promptfoo_configs_in(folder)
     paths = [*sorted(folder.iterdir()), *sorted(folder.glob("evals/*")), *files_kept_in(folder)]
     for home in folder.parents[:_DEEPEST_SKILL]:
         if home.is_relative_to(root) and (kept := list(files_kept_in(home))):
             skills = Skills(home)
             paths += (file for file in kept if skills.tested_by(file) == folder)
     return [p for p in dict.fromkeys(paths) if is_case_file(p) and suite_folder_of(p) == folder]
+
+
+def _is_read_by_promptfoo(file: Path) -> bool:
+    """A config may keep its tests under a name of ours, such as cases.yaml."""
+    if file.suffix not in YAML_SUFFIXES or not is_case_file_name(file.name):
+        return False
+    named = re.compile(rb"(?<![\w.-])" + re.escape(os.fsencode(file.name)))
+    try:
+        return any(named.search(each.read_bytes()) for each in promptfoo_configs_in(file.parent))
+    except OSError:
+        return False
 
 
 def _is_evals(folder: Path) -> bool:

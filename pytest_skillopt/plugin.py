@@ -60,11 +60,16 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     if file_path.suffix == ".py":
         return None
-    from pytest_skillopt._case_files import can_be_named, is_case_file, suite_folder_of
+    from pytest_skillopt._case_files import (
+        can_be_named,
+        is_case_file,
+        is_promptfoo_name,
+        suite_folder_of,
+    )
 
     root, near = parent.config.rootpath, file_path.parent
     if (parent.session.isinitpath(file_path) and can_be_named(file_path)) or (
-        is_case_file(file_path)
+        (is_case_file(file_path) or is_promptfoo_name(file_path.name))
         and _asked_for(parent.config, root, near, near.parent, suite_folder_of(file_path) or root)
     ):
         return _collection(parent.config).case_file(file_path, parent)

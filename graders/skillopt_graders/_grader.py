@@ -11,7 +11,17 @@ from pydantic import BaseModel, ConfigDict
 from skillopt_graders._folding import INVISIBLE
 from skillopt_graders._reply import Reply
 
-Need = Literal["agent", "judge", "sandbox", "sandbox_by_setting", "shell", "tools", "workspace"]
+Need = Literal[
+    "agent",
+    "judge",
+    "price",
+    "sandbox",
+    "sandbox_by_setting",
+    "shell",
+    "time",
+    "tools",
+    "workspace",
+]
 
 _IN_A_KEY = string.ascii_letters + string.digits + "+/=._-"
 _STOPS = {"cut_off": "was cut off", "refused": "refused", "turn_limit": "ran out of turns"}

@@ -76,6 +76,10 @@ class Context:
     judge_name: str = ""
     """The model that the `judge` setting names."""
     briefing: Callable[[], Briefing] = Briefing
+    seconds: float | None = None
+    """How long the target took, when its reply was made."""
+    dollars: float | None = None
+    """What the reply cost."""
     has_tools: bool = True
     sandbox: bool = True
     project_dir: Path | None = None

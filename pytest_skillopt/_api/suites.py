@@ -17,6 +17,7 @@ from pytest_skillopt._suites.in_memory import checked_prompts, suite_of_texts, w
 from pytest_skillopt._suites.model_spec import ModelSpec
 from pytest_skillopt._suites.readers import ReadContext, read_dicts
 from pytest_skillopt._suites.readers.other_formats import wrong_format
+from pytest_skillopt._suites.readers.promptfoo_config import is_promptfoo
 from pytest_skillopt._suites.settings_files import Layer
 from pytest_skillopt._suites.suite import Suite, load_settings, read_case_files
 from skillopt_graders import Grader
@@ -93,7 +94,7 @@ class Given:
     def _from_files(self, options: Options, plugins: Plugins) -> Suite:
         if not (self.skill_file or self.layers or is_suite(self.folder)):
             raise _wrong(self.folder, NO_SUITES, "name one suite's own folder")
-        paths = [] if options.standalone else options.paths
+        paths = [p for p in options.paths if not options.standalone or is_promptfoo(p)]
         suite = Catalog(replace(options, paths=paths), plugins).suite(self.folder)
         assert suite
         return suite if self.prompts is None else with_given_texts(suite, self.prompts)

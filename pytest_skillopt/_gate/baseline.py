@@ -9,6 +9,7 @@ from pytest_skillopt._case_files import (
     has_skill,
     is_case_file,
     is_suite,
+    promptfoo_configs_in,
     suite_folder_of,
 )
 from pytest_skillopt._case_layouts import layout_of
@@ -113,10 +114,11 @@ def baseline_of(
 
 
 def deleted_suite(folder: Path, base: MergeBase, flags: Sequence[Layer]) -> Suite:
-    """Today's prompt files, for a suite that lost the settings which named them, and its cases."""
+    """Today's prompt files, for a suite that lost its cases, and the file that named them."""
     files = (base.root / SETTINGS_NAME, base.place_of(folder) / SETTINGS_NAME)
     settings = resolve_settings([*map(file_layer, files), *flags])
-    paths = prompt_files(base.root, folder, settings)
+    left = moves_since(base).promptfoo_prompts(folder.resolve())
+    paths = left or prompt_files(base.root, folder, settings)
     return _suite(base.root, folder, paths, read_prompts(paths, folder.name), (), settings)
 
 
@@ -177,7 +179,7 @@ def _suite(
 def _former_folder(suite: Suite, base: MergeBase) -> Path:
     for folder in (suite.folder, suite.folder.resolve()):
         base.copy(folder / name for name in (*SKILL_NAMES, SETTINGS_NAME))
-        if base.holds(place := base.place_of(folder)) and is_suite(place):
+        if base.holds(place := base.place_of(folder)) and has_skill(place):
             return folder
     return moves_since(base).came_from.get(suite.folder.resolve(), suite.folder)
 
@@ -187,17 +189,28 @@ def _prompt_paths(
 ) -> dict[str, Path]:
     """A file given by flag is compared with its earlier self, or else with the suite's own."""
     paths = prompt_files(root, folder, settings, _case_files(suite, folder, root))
+    if has_skill(suite.folder) and not (settings.skill or has_skill(folder)):
+        paths = {}  # A new skill is no later version of a promptfoo config that lay there.
     sources = list({case.source: None for case in suite.all_cases})
     own, earlier = prompt_files(suite.root, suite.folder, suite.settings, sources), suite.skill_path
+    if not sources and _former_configs(suite, folder):
+        return paths
     by_flag = earlier not in own.values() and base.place_of(earlier).is_file()
     if by_flag and (not paths or base.has_changed([earlier])):
         paths[next(iter(paths), suite.subject.main_file)] = base.place_of(earlier)
     return paths
 
 
+def _former_configs(suite: Suite, folder: Path) -> list[Path]:
+    """The base's promptfoo config, if that is all that the suite was."""
+    is_other = has_skill(folder) or has_skill(suite.folder)
+    is_other = is_other or not all(case.template for case in suite.all_cases)
+    return [] if is_other else promptfoo_configs_in(folder)
+
+
 def _case_files(suite: Suite, folder: Path, root: Path) -> list[Path]:
     """Those of the base, less any that is still there and that this run was not asked to read."""
-    used = {case.source for case in suite.all_cases}
+    used, configs = {case.source for case in suite.all_cases}, _former_configs(suite, folder)
     reads_all = not used or any(case.python for case in suite.all_cases)
 
     def counts(path: Path) -> bool:
@@ -207,7 +220,7 @@ def _case_files(suite: Suite, folder: Path, root: Path) -> list[Path]:
             return path.suffix != ".py"
         # One that is still there may have ceased to be a case, or be another skill's by now.
         is_lost = layout_of(path) and suite_folder_of(today) != suite.folder
-        is_ours = is_case_file(path) and (has_skill(folder) or not is_suite(folder))
+        is_ours = path in configs if configs else is_case_file(path)
         return is_ours and (reads_all or not today.exists() or bool(is_lost))
 
     paths = [*sorted(folder.glob("*")), *sorted(folder.glob("evals/*"))]

@@ -1,14 +1,21 @@
 """Which of the base's suites each of today's folders continues, whatever it is called now."""
 
 import difflib
+import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-from pytest_skillopt._case_files import case_files_in, is_case_file_name, promptfoo_configs_in
+from pytest_skillopt._case_files import (
+    case_files_in,
+    has_skill,
+    is_case_file_name,
+    is_promptfoo_name,
+    promptfoo_configs_in,
+)
 from pytest_skillopt._case_layouts import LIKELY_PATH
 from pytest_skillopt._core.errors import InputError
 from pytest_skillopt._core.files import read_text
@@ -36,6 +43,7 @@ class _Contents:
     """Its main prompt. None if it holds no skill."""
     tasks: frozenset[str]
     tests: frozenset[str]
+    is_promptfoo: bool = False
 
 
 class Moves:
@@ -52,7 +60,7 @@ class Moves:
         self.came_from: dict[Path, Path] = {}
         """For a skill in a new place, its folder at the base."""
         for folder in sorted(self._folders(base.changed)):
-            if self.today(folder).text is not None and self.before(folder).text is None:
+            if self._is_new(folder):
                 likeness = {was: self._likeness(was, folder) for was in self.touched}
                 if max(likeness.values(), default=0) >= _LIKENESS_OF_A_RENAME:
                     self.came_from[folder] = max(likeness, key=likeness.__getitem__)
@@ -69,7 +77,21 @@ class Moves:
         return self._read(self._place(self._root), self._place(folder))
 
     def had_cases(self, folder: Path) -> bool:
-        return bool(self.before(folder).tasks or self.before(folder).tests)
+        was = self.before(folder)
+        return bool(was.tasks or was.tests) and not was.is_promptfoo
+
+    def promptfoo_prompts(self, folder: Path) -> dict[str, Path]:
+        """Those of the base's config, if the ones that are files are still there."""
+        if not self.before(folder).is_promptfoo:
+            return {}
+        self._base.copy_all()
+        root, was = self._place(self._root), self._place(folder)
+        with suppress(InputError):
+            then = Config(promptfoo_configs_in(was)[0], root, was).subject_files
+            now = {n: self._root / os.path.relpath(p, root) for n, p in then.items() if p.is_file()}
+            if now and all(map(Path.is_file, now.values())):
+                return then | now
+        return {}
 
     def left_its_prompts(self, folder: Path) -> bool:
         """Whether a suite is gone, and the prompt files that it named are still there."""
@@ -94,12 +116,19 @@ class Moves:
         held = (self.today(each).tasks for each in family)
         return frozenset().union(*held) - self.today(folder).tasks
 
+    def _is_new(self, folder: Path) -> bool:
+        if (today := self.today(folder)).text is None:
+            return False
+        before = self.before(folder)
+        return before.text is None or (before.is_promptfoo and not today.is_promptfoo)
+
     def _place(self, folder: Path) -> Path:
         return self._base.place_of(folder)
 
     def _folders(self, names: Iterable[str]) -> set[Path]:
         paths = [self._base.repository / name for name in names if _marks_a_suite(name)]
         folders = {p.parent.parent if p.parent.name == "evals" else p.parent for p in paths}
+        folders |= {p.parent for p in paths if is_promptfoo_name(p.name)}
         return {folder for folder in folders if folder.is_relative_to(self._root)}
 
     def _likeness(self, was: Path, folder: Path) -> float:
@@ -162,9 +191,11 @@ def unseen_suites(
     unseen = []
     for folder in sorted(candidates - seen):
         was, today = moves.came_from.get(folder, folder), moves.today(folder)
+        if moves.before(was).is_promptfoo:
+            continue
         own = moves.before(was).tasks - moves.judged_elsewhere(folder, was)
         is_stub = folder in moves.came_from.values() and not (own or today.tasks)
-        is_gone = today.text is None and not moves.left_its_prompts(folder)
+        is_gone = (today.text is None or today.is_promptfoo) and not moves.left_its_prompts(folder)
         if is_gone or is_stub or not (own or was in with_tests):
             continue
         places = [path.resolve() for path in asked]
@@ -177,9 +208,34 @@ def unseen_suites(
     return unseen
 
 
+def lost_promptfoo_suites(
+    base: MergeBase,
+    gated: Collection[Path],
+    asked: Collection[Path],
+    runs_config: Callable[[Path, Path, Collection[Path]], bool],
+) -> list[Path]:
+    """Folders whose config this command ran at the base and not today, with their prompts left."""
+    moves, seen = moves_since(base), {folder.resolve() for folder in gated}
+    seen |= {was for folder, was in moves.came_from.items() if folder in seen}
+    root, places = base.root.resolve(), [path.resolve() for path in asked]
+    named = [base.place_of(path) for path in places]
+    return [
+        base.root / folder.relative_to(root)
+        for folder in moves.touched
+        if folder not in seen
+        and any(map(folder.is_relative_to, places))
+        and moves.before(folder).is_promptfoo
+        and not has_skill(folder)
+        and runs_config(base.place_of(folder), base.place_of(root), named)
+        and moves.promptfoo_prompts(folder)
+    ]
+
+
 def _marks_a_suite(name: str) -> bool:
     file = name.rpartition("/")[2]
-    return file in (*SKILL_NAMES, SETTINGS_NAME) or is_case_file_name(file)
+    return (
+        file in (*SKILL_NAMES, SETTINGS_NAME) or is_case_file_name(file) or is_promptfoo_name(file)
+    )
 
 
 def _named_prompts(folder: Path) -> list[str]:
@@ -195,7 +251,8 @@ def _read(root: Path, folder: Path) -> _Contents:
         ((folder / name).resolve() for name in _named_prompts(folder)), skill_file_in(folder)
     )
     context = ReadContext(root, folder, folder.name, {})
-    if main is None and (main := next(iter(promptfoo_configs_in(folder)), None)):
+    is_promptfoo = main is None
+    if is_promptfoo and (main := next(iter(promptfoo_configs_in(folder)), None)):
         with suppress(InputError):
             context = replace(context, prompt_names=tuple(Config(main, root, folder).subject_files))
     if main is None or not main.is_file():
@@ -203,7 +260,9 @@ def _read(root: Path, folder: Path) -> _Contents:
     cases, _ = read_lines(case_files_in(folder, root), context)
     code = "".join(map(_text, [*folder.glob("test_*.py"), *folder.glob("*/test_*.py")]))
     tests = re.findall(r"def (test\w*)\([^)]*\bagent\b", code)
-    return _Contents(_text(main), frozenset(case.task for case in cases), frozenset(tests))
+    return _Contents(
+        _text(main), frozenset(case.task for case in cases), frozenset(tests), is_promptfoo
+    )
 
 
 def _text(path: Path) -> str:

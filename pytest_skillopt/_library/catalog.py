@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from pytest_skillopt._case_files import (
@@ -10,12 +11,13 @@ from pytest_skillopt._case_files import (
     has_skill,
     is_case_file,
     is_case_file_name,
-    is_suite,
+    promptfoo_configs_in,
     suite_folder_of,
 )
 from pytest_skillopt._core.errors import InputError, Problem
+from pytest_skillopt._core.places import near
 from pytest_skillopt._core.text import count
-from pytest_skillopt._library.discovery import Found
+from pytest_skillopt._library.discovery import Found, runs_its_promptfoo_config
 from pytest_skillopt._library.options import Options
 from pytest_skillopt._library.plugins import Plugins
 from pytest_skillopt._suites.readers.promptfoo_config import is_promptfoo
@@ -26,7 +28,6 @@ from pytest_skillopt._suites.unread_files import unread_files, unread_note
 NO_SUITES = (
     "no skill suite was found. A suite is a folder with a SKILL.md, or with `skill:` in its "
     "skillopt.yaml, and its cases: a cases.jsonl or evals/evals.json, or tests marked `skill`. "
-    "A promptfooconfig.yaml is one too. "
     "`skillopt init SKILL.md` starts one."
 )
 
@@ -46,12 +47,15 @@ class Catalog:
         self._options = options
         self._plugins = plugins
         self._reported: set[Problem] = set()
+        self._meant_configs = cache(self._promptfoo_configs_meant)
 
     def folder_of(self, case_file: Path) -> Path | None:
         """The suite that a file belongs to. A named file may have any name, or borrow a skill."""
         named = case_file in self._options.paths
         folder = None if self._options.standalone else suite_folder_of(case_file)
-        if folder and (named or is_case_file(case_file)):
+        if folder and (
+            named or is_case_file(case_file) or case_file in self._meant_configs(folder)
+        ):
             return folder
         return case_file.parent if named or case_file in self._borrowers(case_file.parent) else None
 
@@ -60,7 +64,8 @@ class Catalog:
         paths = self._options.paths
         named = [path for path in paths if can_be_named(path) and path.is_file()]
         borrowers = [file for path in paths for file in self._borrowers(path)]
-        return [*found.case_files, *named, *borrowers, *self._kept_apart(found)]
+        configs = filter(self.folder_of, found.promptfoo_configs)
+        return [*found.case_files, *configs, *named, *borrowers, *self._kept_apart(found)]
 
     def choose(self, found: Found) -> list[ChosenSuite]:
         """The suites of the case files. The error lists every problem."""
@@ -113,11 +118,25 @@ class Catalog:
             (folder, f"{count(number, 'case file')} not run, since {why}.")
             for (folder, why), number in found.not_run.items()
         ]
-        return [
-            f"skillopt {suite_name(self._options.root, folder)}: {note}"
-            for folder, note in (*notes.items(), *passed_over)
-            if folder not in (self.loaded if running is None else running)
+        ran = self.loaded if running is None else running
+        lines = [each for each in (*notes.items(), *passed_over) if each[0] not in ran]
+        lines += [
+            (
+                file.parent,
+                f"A promptfoo config is not run unless it is named: `skillopt test {near(file)}`.",
+            )
+            for file in found.promptfoo_configs
+            if not self.folder_of(file)
         ]
+        return [f"skillopt {suite_name(self._options.root, at)}: {note}" for at, note in lines]
+
+    def _promptfoo_configs_meant(self, folder: Path) -> list[Path]:
+        root, paths = self._options.root, self._options.paths
+        names_a_file = any(path.parent == folder and path.is_file() for path in paths)
+        if self._options.standalone or names_a_file or self._borrowers(folder):
+            return []
+        is_meant = runs_its_promptfoo_config(folder, root, paths)
+        return promptfoo_configs_in(folder) if is_meant else []
 
     def _kept_apart(self, found: Found) -> Iterator[Path]:
         """The cases that a plugin keeps for a skill, if the search did not come by them."""
@@ -143,11 +162,12 @@ class Catalog:
     def _load(self, folder: Path) -> Suite:
         options = self._options
         named = [path for path in options.paths if path.parent == folder and is_promptfoo(path)]
-        if named and not has_skill(folder):  # Each config has prompts of its own.
+        configs = named or self._meant_configs(folder)
+        if configs and not has_skill(folder):  # Each config has prompts of its own.
             graders = self._plugins.extensions(folder).graders
-            return load_suite(options.root, folder, options.skill, named, options.flags, graders)
-        given = options.skill if is_suite(folder) else options.spare_skill
-        if not (given or is_suite(folder)):
+            return load_suite(options.root, folder, options.skill, configs, options.flags, graders)
+        given = options.skill if has_skill(folder) else options.spare_skill
+        if not (given or has_skill(folder)):
             fix = (
                 "put the cases beside a SKILL.md or in its evals/, name a prompt file with "
                 "`skill:` in a skillopt.yaml beside them, or pass --skillopt-skill=PATH"
@@ -159,7 +179,8 @@ class Catalog:
             if can_be_named(path) and path in options.paths
         ]
         if not options.standalone:
-            files = case_files_in(folder, options.root) + self._borrowers(folder) + files
+            own = case_files_in(folder, options.root) if has_skill(folder) else []
+            files = own + self._borrowers(folder) + files
         skill = given or skill_file_in(folder)
         graders = self._plugins.extensions(folder).graders
         return load_suite(

@@ -3,12 +3,18 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
 
-from pytest_skillopt._case_files import has_skill, is_case_file, is_suite, suite_folder_of
+from pytest_skillopt._case_files import (
+    has_skill,
+    is_case_file,
+    is_promptfoo_name,
+    promptfoo_configs_in,
+    suite_folder_of,
+)
 from pytest_skillopt._case_layouts import (
     HARBOR,
     Skills,
@@ -19,6 +25,7 @@ from pytest_skillopt._case_layouts import (
 )
 from pytest_skillopt._core.places import OUT_FOLDER, STORE_FOLDER, absolute
 from pytest_skillopt._library.rootdir import PytestConfig
+from pytest_skillopt._suites.settings_files import SETTINGS_NAME
 from pytest_skillopt._suites.skill import SKILL_NAMES
 
 _NO_ONE_SKILL = (
@@ -39,6 +46,8 @@ _ASKS_FOR_AGENT = re.compile(r"\bdef test\w*\([^)]*\bagent\b")
 @dataclass
 class Found:
     case_files: list[Path] = field(default_factory=list)
+    promptfoo_configs: list[Path] = field(default_factory=list)
+    """Being found is not enough for one to run."""
     test_files: list[Path] = field(default_factory=list)
     """Only importing one tells whether it holds a skill test."""
     conftests: list[Path] = field(default_factory=list)
@@ -116,6 +125,9 @@ class Search:
                 found.left_out[suite] = f"--ignore names its {file.name}"
             else:
                 found.case_files.append(file)
+        elif is_promptfoo_name(file.name) and file in promptfoo_configs_in(file.parent):
+            if suite_folder_of(file) and not self._is_ignored(file):
+                found.promptfoo_configs.append(file)
         elif file.suffix != ".py" or self._is_ignored(file):
             if (stray := _why_not_run(file)) and not self._is_ignored(file):
                 found.not_run[stray] += 1
@@ -128,7 +140,7 @@ class Search:
         if folder == self.out or folder.name == OUT_FOLDER or folder.match(".claude/worktrees"):
             return False
         if folder.name in _NOT_THE_PROJECT:
-            return is_suite(folder)
+            return has_skill(folder)
         return not any(os.path.lexists(folder / sign) for sign in _SIGNS_OF_A_TOOLS_FOLDER)
 
     def _why_skipped(self, folder: Path) -> str:
@@ -139,12 +151,24 @@ class Search:
         if not patterns or folder.name in _AGENT_FOLDERS:
             return ""
         hidden_skills = folder.name.startswith(".") and os.path.isdir(folder / "skills")  # noqa: PTH112
-        if {*patterns} <= {*_NORECURSEDIRS} and (hidden_skills or is_suite(folder)):
+        if {*patterns} <= {*_NORECURSEDIRS} and (hidden_skills or has_skill(folder)):
             return ""
         return f"pytest's norecursedirs skips {folder.name}"
 
     def _is_ignored(self, path: Path) -> bool:
         return any(fnmatch(str(path), pattern) for pattern in self.ignored)
+
+
+def runs_its_promptfoo_config(folder: Path, root: Path, named: Collection[Path]) -> bool:
+    """Whether the user can only have meant the config, though they did not name the file.
+
+    It was written for another tool, so it adds no cost or error to a run that has other cases.
+    """
+    is_meant = folder in named or (folder / SETTINGS_NAME).is_file()
+    if not (is_meant and promptfoo_configs_in(folder)) or has_skill(folder):
+        return False
+    found = Search().find([folder])
+    return not (found.case_files or any(suites_tested_by(each, root) for each in found.test_files))
 
 
 def _why_not_run(file: Path) -> tuple[Path, str] | None:
@@ -166,7 +190,7 @@ def suites_tested_by(file: Path, root: Path) -> set[Path | None]:
     """The folders of the suites that the file tests. None is one that its text does not tell."""
     text = file.read_text("utf-8", errors="replace")
     paths = _MARKER.findall(text) or ([""] if _ASKS_FOR_AGENT.search(text) else [])
-    around = next(filter(is_suite, file.parents), None)
+    around = next(filter(has_skill, file.parents), None)
     named = (absolute(root / path) if path else around for path in paths)
     return {each.parent if each and each.name in SKILL_NAMES else each for each in named}
 

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from pytest_skillopt._backends.registry import BackendFactory
-from pytest_skillopt._case_files import case_files_in, is_suite
+from pytest_skillopt._case_files import case_files_in, has_skill
 from pytest_skillopt._core.errors import InputError, Problem, SkilloptError, StoppedError
 from pytest_skillopt._library.catalog import Catalog, ChosenSuite
+from pytest_skillopt._library.discovery import runs_its_promptfoo_config
 from pytest_skillopt._library.header import LARGE_RUN, estimate_line, header_lines
 from pytest_skillopt._library.options import Options
 from pytest_skillopt._library.plugins import Plugins
@@ -85,15 +86,18 @@ class Execution:
         if options.mode != "gate" or options.standalone:
             return []
         from pytest_skillopt._gate.baseline import deleted_suite
-        from pytest_skillopt._gate.moves import unseen_suites
+        from pytest_skillopt._gate.moves import lost_promptfoo_suites, unseen_suites
         from pytest_skillopt._modes.gate_tests import suites_with_changed_tests
 
         tested = suites_with_changed_tests(self._base_pytest)
+        asked = options.paths or [options.root]
+        folders = unseen_suites(self._base, gated, asked, tested)
+        folders += lost_promptfoo_suites(self._base, gated, asked, runs_its_promptfoo_config)
         suites = (
             catalog.suite(each)
-            if is_suite(each)
+            if has_skill(each)
             else deleted_suite(each, self._base, options.flags)
-            for each in unseen_suites(self._base, gated, options.paths or [options.root], tested)
+            for each in folders
         )
         return list(filter(None, suites))
 

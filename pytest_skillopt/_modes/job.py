@@ -124,7 +124,8 @@ class Job:
     def obstacle(self, case: Case, on: Model | None = None) -> Problem | None:
         """Why a case can never run as things are, by default on the suite's own target."""
         needs = case.needs
-        target = (on or self.model("target")).backend
+        model = on or self.model("target")
+        target = model.backend
         if case.lacks:
             cause, fix = case.lacks, "fix the case"
         elif not target.agentic and (case.files or case.trigger or "agent" in needs):
@@ -135,6 +136,14 @@ class Job:
         elif "tools" in needs and not (target.agentic or target.returns_tool_calls):
             cause = f"it checks tool calls, and {target.spec.service} returns none"
             fix = "use an API model or an agent"
+        elif needs & {"price", "time"} and target.spec.service == "handoff":
+            cause, fix = (
+                "it checks cost or latency, and handoff records neither",
+                "use an API model",
+            )
+        elif "price" in needs and not model.has_price:
+            cause = f"it checks the cost, and the price of {target.spec.model} is unknown"
+            fix = "give the target a `price: {input: 3, output: 15}`, in dollars per million tokens"
         elif "judge" in needs and self.model("judge").small and not self.settings.judge:
             cause, fix = SMALL_JUDGE, "name one with --skillopt-judge"
         else:

@@ -186,13 +186,15 @@ async def take_async(steps: Steps[T], ask: Callable[[Request], Awaitable[Call]])
 
 
 def as_one(responses: Sequence[Response]) -> Response:
-    """The last one, with the tool calls and the usage of all."""
+    """The last one, with the tool calls, the usage and the time of all."""
     if len(responses) == 1:
         return responses[0]
+    times = [each.seconds for each in responses]
     return replace(
         responses[-1],
         tool_calls=tuple(call for each in responses for call in each.tool_calls),
         usage=_total([each.usage for each in responses]),
+        seconds=None if None in times else sum(filter(None, times)),
     )
 
 

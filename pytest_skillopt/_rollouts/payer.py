@@ -52,8 +52,12 @@ class Payer:
             return 0.0
         return cost_of(self.backend.spec, usage)
 
+    @property
+    def has_price(self) -> bool:
+        return self.backend.reports_cost or self.price(Usage(input_tokens=1)) is not None
+
     def require_price(self, setting: str) -> None:
-        if not self.backend.reports_cost and self.price(Usage(input_tokens=1)) is None:
+        if not self.has_price:
             cause = f"the price of {self.backend.spec.model} is unknown, so this cannot be checked"
             fix = "give its role a `price: {input: 3, output: 15}`, in dollars per million tokens"
             raise InputError(Problem(setting, cause, fix))

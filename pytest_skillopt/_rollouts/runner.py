@@ -80,6 +80,7 @@ class Runner:
         self._started: dict[tuple[str, str, int], Future[Rollout]] = {}
         self._judges = {judge} if any(map(needs_judge, suite.cases)) else set()
         """Those that are needed. Whether a Python test needs one shows only once it has run."""
+        self._has_timed_cases = any("time" in case.needs for case in suite.cases)
         self._models = {target}
         """Those that have had a part in a score."""
         self._redrawn: set[tuple[str, str, int]] = set()
@@ -265,6 +266,7 @@ class Runner:
     ) -> Reply:
         hiding, target = _HidingJudge(judge), self.target_of(draw.subject).backend
         suite, _ = self._origin_of(draw.case)
+        usage = response.usage if "price" in draw.case.needs else None
         context = Context(
             task=task,
             reference_text=draw.case.reference_text,
@@ -275,6 +277,8 @@ class Runner:
             settle=partial(self.judgments.settle, draw),
             judge_name=suite.settings.judge.model if suite.settings.judge else "",
             briefing=partial(self._briefing, draw),
+            seconds=response.seconds,
+            dollars=self.target_of(draw.subject).price(usage) if usage else None,
             has_tools=target.agentic or target.returns_tool_calls,
             sandbox=self.suite.settings.sandbox,
             project_dir=suite.root,
@@ -329,6 +333,8 @@ class Runner:
         """The setting speaks of the target, so of the judge only if that is the same model."""
         target, said = model.backend, self.suite.settings.deterministic
         if not (target.deterministic if said is None else said):
+            return False
+        if self._has_timed_cases:
             return False
         judges = [judge().backend for judge in list(self._judges)]
         return all(each.deterministic or each.spec == self.target.backend.spec for each in judges)

@@ -24,6 +24,7 @@ def labelled_cases(
     if not (rows := recipe.examples(path)):
         raise InputError(Problem(path, "the file has no rows", "name the file that holds the data"))
     notes: list[str] = []
+    last = rows[-1]
     flaws: dict[str, Callable[[Example], object]] = {
         "a secret, which must not reach git": lambda row: any(
             map(holds_secret, (row.input, row.label, *row.criteria))
@@ -69,6 +70,10 @@ def labelled_cases(
         )
     if recipe.grader == "exact":
         notes += _advice_on_exact(kept, labels if is_sorting else [], skill)
+    if last.says_total and kept[-1].line == last.line:
+        notes.append(
+            f"Line {last.line} looks like a total. If so, delete the case {lines[-1]['id']}."
+        )
     notes += _advice(kept, recipe)
     return NewCases("labelled" if recipe.label else "unlabelled", lines, notes)
 

@@ -14,6 +14,7 @@ from skillopt_graders.internal import SpecError, parse_grader
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}]*[^{}\s])\s*\}\}")
 _PLAIN_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_TOTAL = re.compile(r"(?i)(grand |sub ?)?(totals?|sum|average)[\W\d]*")
 _OF_SEVERAL = ("contains_all", "contains_any", "not_contains", "regex_all")
 _AGREES = "The reply agrees in substance with the reference."
 
@@ -27,6 +28,7 @@ class Example(NamedTuple):
     criteria: tuple[str, ...]
     blanks: tuple[str, ...]
     """The templates' columns in which this row has nothing."""
+    says_total: bool
 
     @property
     def input(self) -> str:
@@ -87,7 +89,8 @@ class RowRecipe:
         blanks = tuple(n for n, text in texts.items() if not text and n != self.label)
         if any(not texts[name] for name in _PLACEHOLDER.findall("".join(self.rubric))):
             criteria = ()
-        example = Example(row.line, trace, label, items, criteria, blanks)
+        says_total = any(map(_TOTAL.fullmatch, texts.values()))
+        example = Example(row.line, trace, label, items, criteria, blanks, says_total)
         if label and self.grader == "number" and not _PLAIN_NUMBER.fullmatch(label):
             raise SpecError((f"{brief(label)} is not a plain number", "write it like 1234.5"))
         if label and self.grader != "exact":

@@ -152,7 +152,7 @@ class Collection:
         is_named = folder in self._catalog.loaded or folder in self._options.paths
         if test.path in self._discovery.other_tests and not is_named:
             return None
-        marked_tests.check_test(test, has_skill=bool(self._options.skill))
+        marked_tests.check_test(test, skill_by_flag=bool(self._options.skill))
         return self._catalog.suite(folder) if self._wants(folder) else None
 
     def _gather(

@@ -82,7 +82,9 @@ class Discovery:
     def pytest_collect_directory(self, path: Path, parent: pytest.Collector) -> pytest.Dir | None:
         """A case file that lies in a Python package has no need to import it."""
         package = path / "__init__.py"
-        if self.is_only_for_suites(package) and _any_under(path, self.found.case_files):
+        if self.is_only_for_suites(package) and _any_under(
+            path, [*self.found.case_files, *self.found.promptfoo_configs]
+        ):
             return pytest.Dir.from_parent(parent, path=path)
         return None
 

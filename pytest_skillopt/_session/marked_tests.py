@@ -8,7 +8,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from pytest_skillopt._case_files import is_suite
+from pytest_skillopt._case_files import has_skill
 from pytest_skillopt._core.errors import InputError, Problem, did_you_mean
 from pytest_skillopt._session.pytest_private import fixtures_of, has_fixture
 from pytest_skillopt._suites.case import Case
@@ -42,7 +42,7 @@ def marker_of(test: pytest.Item) -> Marker:
 
 def folder_of(test: pytest.Item) -> Path:
     if (path := marker_of(test).path) is None:
-        return next(filter(is_suite, test.path.parents), test.path.parent)
+        return next(filter(has_skill, test.path.parents), test.path.parent)
     path = Path(os.path.normpath(test.config.rootpath / path))
     return path.parent if path.name in SKILL_NAMES else path
 
@@ -54,10 +54,10 @@ def lacks_its_marker(item: pytest.Item) -> bool:
     return is_ours and not item.get_closest_marker("skill")
 
 
-def check_test(test: pytest.Function, has_skill: bool) -> None:
-    """With `has_skill`, a flag gives the skill, so the marker's folder needs none."""
+def check_test(test: pytest.Function, skill_by_flag: bool) -> None:
+    """If a flag gives the skill, the marker's folder needs none."""
     folder = folder_of(test)
-    if not (is_suite(folder) or (has_skill and folder.is_dir())):
+    if not (has_skill(folder) or (skill_by_flag and folder.is_dir())):
         fix = (
             f"name the skill's folder, relative to the rootdir ({test.config.rootpath}). For a "
             "plain prompt file, put `skill: FILE` in that folder's skillopt.yaml"

@@ -122,12 +122,16 @@ def test_csv_tests(project):
     cases = read(project, "file://t.csv")
     assert [case.grader and case.grader("Paris").hard for case in cases] == [1, 1, 0, 0, None, None]
     assert sent(cases[0]) == ["a, b"]
+    project.write("t.csv", "q,__expected\na,latency(900)")
+    assert str(read(project, "file://t.csv")[0].grader.graders[0]) == "latency at most 900 ms"
 
 
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        ("q;__expected\na;b", "one var"),
+        ("q;__expected\na;b", "by semicolons"),
+        ('"q";"__expected"\n"a";"b"', "by semicolons"),
+        ("q\t__expected\na, b\tc", "by tabs"),
         ("q,__Expected\na,b", "one var"),
         ("q\na,b", "2 cells"),
         ("Title,\nq,__expected\na,b", "no name"),

@@ -6,6 +6,8 @@ import re
 import pytest
 import yaml
 
+from pytest_skillopt import Response, evaluate
+from skillopt_graders import Usage
 from support.fronts import skillopt as skillopt
 from support.project import SEED, TOPICS, rule, topic_cases, topic_model
 
@@ -41,7 +43,7 @@ def _model(project):
 def test_the_filled_prompt_is_the_one_message_and_no_provider_is_called(project):
     write_config(project, number=1)
     project.write("triage/prompt.txt", PROMPT + RULES)
-    result = project.run("--skillopt")
+    result = project.run("--skillopt", "triage")
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["*providers*not used (ollama:phi)*"])
     wanted = f"Name the queue for: message 00 about refund\n{RULES}"
@@ -114,7 +116,7 @@ def test_the_gate_compares_the_prompt_with_the_bases(project, skillopt, write):
     for command in ("init", "add .", "commit -m base"):
         project.git(*command.split())
     write(project, "")
-    result = skillopt("gate", "--base=main")
+    result = skillopt("gate", "--base=main", *project.path.glob("**/promptfooconfig.yaml"))
     assert project.report()["verdict"] == "worse", result.outlines + result.errlines
     assert max(each.all_text.count(RULES) for each in project.requests) == 1
 
@@ -122,11 +124,83 @@ def test_the_gate_compares_the_prompt_with_the_bases(project, skillopt, write):
 def test_the_gate_follows_a_config_that_moved(project, skillopt):
     project.traits = {"deterministic": True}
     in_a_file(project, RULES)
+    project.write("triage/skillopt.yaml", "trials: 1")
     for command in ("init", "add .", "commit -m base", "mv triage routing"):
         project.git(*command.split())
     project.write("routing/prompt.txt", PROMPT)
     skillopt("gate", "--base=main")
     assert project.report("routing")["verdict"] == "worse"
+
+
+@pytest.mark.parametrize("write", [in_a_file, in_a_shared_var])
+@pytest.mark.parametrize(
+    "hide", ["rm -f promptfooconfig.yaml", "mv promptfooconfig.yaml x.yaml", "rm skillopt.yaml"]
+)
+def test_the_gate_runs_the_bases_tests_if_the_change_hides_them(project, skillopt, write, hide):
+    project.traits = {"deterministic": True}
+    write(project, RULES)
+    project.write("triage/skillopt.yaml", "trials: 1")
+    for command in ("init", "add .", "commit -m base"):
+        project.git(*command.split())
+    write(project, "")
+    project.git("-C", "triage", *hide.split())
+    result = skillopt("gate", "--base=main")
+    assert project.report()["verdict"] == "worse", result.outlines + result.errlines
+
+
+@pytest.mark.parametrize("folder", [".", "other", "triage", "triage/evals"])
+def test_a_config_that_is_only_found_is_left_alone(project, skillopt, folder):
+    project.model, project.traits = topic_model, {"deterministic": True}
+    project.suite(skill=SEED + RULES, cases=topic_cases(2))
+    write_config(project, 7, folder)  # It would be refused.
+    for command in ("init", "add .", "commit -m base"):
+        project.git(*command.split())
+    project.write("ci.yml", "run: skillopt gate")
+    for result in (project.run("--skillopt"), skillopt("test"), skillopt("gate", "--base=main")):
+        assert result.ret == 0, result.outlines + result.errlines
+        result.stdout.fnmatch_lines(["*unless it is named: `skillopt test *promptfooconfig.yaml`."])
+    assert skillopt("test", "triage").ret == 0
+    assert [len(project.report()["cases"]), project.requests] == [2, []]
+    assert skillopt("test", f"{folder}/promptfooconfig.yaml").ret == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "threshold", "usage", "ret"),
+    [
+        ("latency", 1500, None, 0),
+        ("latency", 1499, None, 1),
+        ("not-latency", 1499, None, 0),
+        ("cost", 0.002, Usage(cost=0.002), 0),
+        ("cost", 0.001, Usage(cost=0.002), 1),
+        ("cost", 0.002, None, "the cost of the target's reply is unknown"),
+    ],
+)
+def test_latency_and_cost_come_from_the_stored_call(project, skillopt, kind, threshold, usage, ret):
+    checks = {"assert": [{"type": kind, "threshold": threshold}]}
+    write_config(project, PROMPT, number=1, defaultTest=checks)
+    project.traits = {"paid": True, "reports_cost": True}
+    project.model = lambda request: Response("billing", seconds=1.5, usage=usage)
+    for calls in (1, 0):
+        result = skillopt("test", "triage")
+        assert len(project.requests) == calls
+        if isinstance(ret, str):
+            assert (result.ret != 0, ret in result.stdout.str()) == (True, True)
+        else:
+            assert result.ret == ret, result.outlines + result.errlines
+
+
+def test_a_cost_with_no_price_is_refused_before_any_call(project, skillopt):
+    write_config(project, PROMPT, defaultTest={"assert": [{"type": "cost", "threshold": 1}]})
+    project.traits = {"paid": True}
+    result = skillopt("test", "triage")
+    assert (project.requests, "give the target a `price" in result.stdout.str()) == ([], True)
+
+
+def test_the_library_runs_a_named_config_or_its_folder(project):
+    config = project.path / "triage" / "promptfooconfig.yaml"
+    write_config(project, PROMPT, number=2)
+    for named, cases in ((config, None), (config.parent, None), (config.parent, config)):
+        assert len(evaluate(named, cases=cases, target=lambda task: "billing").cases) == 2
 
 
 def test_training_edits_the_prompt_file_and_adopt_writes_it(project, skillopt):

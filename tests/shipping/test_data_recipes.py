@@ -36,6 +36,12 @@ def test_a_template_joins_columns_and_never_reads_a_cell_as_a_template(project, 
     result.stdout.fnmatch_lines(["*no 'task': line 4.", "*empty column*'subject line': line 3."])
 
 
+@pytest.mark.parametrize(("last", "is_named"), [("Grand Total:", True), ("Total loss", False)])
+def test_a_last_row_that_looks_like_a_total_is_named(init, last, is_named):
+    result = init(f"item,n\nPens,2\nInk,3\n{last},5\n", "--input=item", "--label=n")
+    assert ("Line 4 looks like a total" in result.stdout.str()) == is_named
+
+
 @pytest.mark.parametrize(
     "data",
     [

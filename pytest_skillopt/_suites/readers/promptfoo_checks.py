@@ -13,6 +13,7 @@ from pytest_skillopt._suites.readers.record import brief
 from skillopt_graders import Grade, Grader, GraderError, Reply, json_schema
 from skillopt_graders.internal import (
     FORBIDS,
+    Need,
     SpecError,
     all_or_nothing,
     checked_pattern,
@@ -38,12 +39,7 @@ _IN_A_CELL = re.compile(
     rf"|{_OTHER_TYPES}))(\((?P<threshold>[0-9.]+)\))?(:(?P<value>.*))?",
     re.DOTALL,
 )
-_INSTEAD = {
-    "cost": "gate it with `max_cost_increase`",
-    "latency": "gate it with `max_latency_increase`",
-    "javascript": "write it as another assertion, or as a Python test",
-    "python": "write it as another assertion, or as a Python test",
-}
+_THRESHOLD_IN_A_CELL = 0.75
 _MOST_TRIES = 500
 
 
@@ -99,6 +95,33 @@ class Assertion(Grader):
         return (self.value,) if isinstance(self.value, str) else ()
 
 
+class Limit(Grader):
+    """On what the target's call recorded: milliseconds for `latency`, and dollars for `cost`."""
+
+    type: str = "promptfoo_limit"
+    kind: str
+    threshold: float
+    inverse: bool = False
+
+    def grade(self, reply: Reply) -> Grade:
+        if self.kind == "cost":
+            amount, fix = reply._context.dollars, "have it return a `usage` with a `cost`"
+        else:
+            seconds, fix = reply._context.seconds, "run with --skillopt-fresh"
+            amount = seconds and round(seconds * 1000)
+        if amount is None:
+            raise GraderError(f"the {self.kind} of the target's reply is unknown: {fix}")
+        holds = (amount <= self.threshold) != self.inverse
+        return all_or_nothing(holds, f"failed: {self}")
+
+    def __str__(self) -> str:
+        limit = f"${self.threshold:g}" if self.kind == "cost" else f"{self.threshold:g} ms"
+        return f"{self.kind} {'over' if self.inverse else 'at most'} {limit}"
+
+    def _needs(self) -> frozenset[Need]:
+        return frozenset(["price" if self.kind == "cost" else "time"])
+
+
 def check_for(name: str, value: Any, threshold: Any) -> Grader | str:
     """A text is a criterion for the judge. Raises ValueError, with a clause."""
     from pytest_skillopt._suites.nunjucks import js_json, js_text
@@ -106,6 +129,10 @@ def check_for(name: str, value: Any, threshold: Any) -> Grader | str:
     kind = name.removeprefix("not-").replace("model-graded-factuality", "factuality")
     inverse, contains = name.startswith("not-"), _CONTAINS.fullmatch(kind)
     is_text = isinstance(value, str) and value != ""
+    if kind in ("cost", "latency"):
+        if threshold is None:
+            raise ValueError("has no `threshold`")
+        return Limit(kind=kind, threshold=threshold, inverse=inverse)
     if kind in _JUDGED and (kind == "llm-rubric" or (is_text and not inverse)) and value:
         criterion = _JUDGED[kind].format((value if is_text else js_json(value)).strip())
         threshold = 0.7 if kind == "g-eval" and threshold is None else threshold
@@ -146,10 +173,17 @@ def check_for(name: str, value: Any, threshold: Any) -> Grader | str:
 
 def why_not_run(name: str) -> str | None:
     kind = name.removeprefix("not-")
-    is_read = kind in (*_JUDGED, "model-graded-factuality", "is-json", "contains-json")
+    is_read = kind in (
+        *_JUDGED,
+        "model-graded-factuality",
+        "is-json",
+        "contains-json",
+        "cost",
+        "latency",
+    )
     if is_read or not re.fullmatch(_OTHER_TYPES, kind):
         return None
-    return "is not run" + (f" ({_INSTEAD[kind]})" if kind in _INSTEAD else "")
+    return "is not run" + " (write it as another assertion)" * (kind in ("javascript", "python"))
 
 
 def assertion_in(cell: str) -> dict[str, Any]:
@@ -160,6 +194,8 @@ def assertion_in(cell: str) -> dict[str, Any]:
         cell = cell.replace("grade", "llm-rubric", 1)
     if not (found := _IN_A_CELL.fullmatch(cell)):
         return {"type": "equals", "value": cell}
+    if found["type"].endswith(("cost", "latency")):
+        return {"type": found["type"], "threshold": found["threshold"] or _THRESHOLD_IN_A_CELL}
     return {"type": found["type"], "value": found["value"] and found["value"].strip()}
 
 

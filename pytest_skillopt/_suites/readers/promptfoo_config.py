@@ -31,6 +31,7 @@ from pytest_skillopt._suites.references import is_private
 
 _CODE = re.compile(r"^(exec|package):|\.([cm]?[jt]s|py|rb|sh|bash|pl|ps1|bat|cmd|exe)(:[\w.]+)?$")
 _SERVICE = re.compile(r"(?!file:)[a-z]+://\S*$")
+_SEPARATORS = {";": "semicolons", "\t": "tabs", "|": "bars"}
 _PROMPT_SUFFIXES = (".txt", ".md", ".j2", ".json", *YAML_SUFFIXES)
 
 
@@ -288,13 +289,16 @@ def as_dict(value: Any) -> dict[str, Any]:
 def _csv_tests(path: Path) -> list[dict[str, Any]]:
     """As in promptfoo, the first line is the header, commas part the cells, and none is trimmed."""
     csv.field_size_limit(limits.LINE_BYTES)
-    reader = csv.reader(io.StringIO(read_text(path)), strict=True)
+    reader = csv.reader(io.StringIO(text := read_text(path)), strict=True)
     rows = (cells for cells in reader if any(map(str.strip, cells)))
     fix = 'save it with commas, the header first, and "double quotes" round a cell with a comma'
+    if found := re.search(r"[;\t|]", re.sub(r'"[^"]*"', "", text.lstrip()).partition("\n")[0]):
+        cause = f"its cells are separated by {_SEPARATORS[found[0]]}, and only commas are read"
+        raise InputError(Problem(path, f"{cause}, whatever PROMPTFOO_CSV_DELIMITER says", fix, 1))
     try:
         header, tests = [name.strip() for name in next(rows, [])], []
         for name in header:
-            if re.search(r"[;\t|]", name) or re.match(r"(?i:_+expected)(?<!^__expected)", name):
+            if re.match(r"(?i:_+expected)(?<!^__expected)", name):
                 raise csv.Error(f"promptfoo would take {brief(name)} for the name of one var")
             if name and header.count(name) > 1:
                 raise csv.Error(f"two columns are named {brief(name)}")
