@@ -112,11 +112,13 @@ class Limit(Grader):
         if amount is None:
             raise GraderError(f"the {self.kind} of the target's reply is unknown: {fix}")
         holds = (amount <= self.threshold) != self.inverse
-        return all_or_nothing(holds, f"failed: {self}")
+        return all_or_nothing(holds, f"failed: {self}. It was {self._shown(amount)}")
 
     def __str__(self) -> str:
-        limit = f"${self.threshold:g}" if self.kind == "cost" else f"{self.threshold:g} ms"
-        return f"{self.kind} {'over' if self.inverse else 'at most'} {limit}"
+        return f"{self.kind} {'over' if self.inverse else 'at most'} {self._shown(self.threshold)}"
+
+    def _shown(self, amount: float) -> str:
+        return f"${amount:g}" if self.kind == "cost" else f"{amount:g} ms"
 
     def _needs(self) -> frozenset[Need]:
         return frozenset(["price" if self.kind == "cost" else "time"])
