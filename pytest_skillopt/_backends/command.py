@@ -32,6 +32,9 @@ class CommandBackend(Backend):
         super().__init__(spec, root=root, timeout=timeout)
         if not spec.name.strip():
             raise FatalError("cmd: no command is given\n    fix: write it as cmd:COMMAND")
+        if sys.platform == "win32" and "\n" in spec.name.strip():
+            cause = "cmd: `cmd.exe` would run only the first line of the command"
+            raise FatalError(f"{cause}\n    fix: join the lines with &&, or put them in a script")
         self.command = spec.name
         self.env = dict(os.environ)  # Tests change the real one while calls are in flight.
         if sys.platform == "win32":  # Or a Python program would print in the system's code page.

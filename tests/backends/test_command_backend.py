@@ -5,6 +5,8 @@ import pytest
 from pytest_skillopt._core.errors import BackendError, FatalError, TransientError
 from support.backends import build, request
 
+pytestmark = pytest.mark.posix("runs sh")
+
 
 def test_the_request_is_the_input_and_never_part_of_the_command():
     sent = {"purpose": "merge", "system": "é\n", "prompt": "$(exit 1)'", "schema": {}, "trial": 2}

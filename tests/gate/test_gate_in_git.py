@@ -76,6 +76,7 @@ def test_a_pull_requests_base_comes_before_main_and_the_flag_before_both(
     assert gate(repo, "--skillopt-base=main")[1]["verdict"] == "worse"
 
 
+@pytest.mark.posix("runs sh")
 @pytest.mark.parametrize(
     "options",
     [["--depth=1"], ["--depth=1", "--no-single-branch"], ["--single-branch"]],

@@ -17,6 +17,8 @@ from skillopt_graders._process import (
     run_process,
 )
 
+pytestmark = pytest.mark.posix("runs sh")
+
 STUBBORN_CHILD = "(trap '' TERM; exec sleep 60) & echo $! > pid.tmp; mv pid.tmp pid"
 
 
@@ -108,8 +110,8 @@ def test_an_ended_run_gives_no_result_and_later_runs_work(tmp_path):
     assert shell("true", tmp_path).returncode == 0
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_the_group_ends_when_we_do(tmp_path, number):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
+def test_the_group_ends_when_we_do(tmp_path, name):
     script = f"""
 import os, signal
 from skillopt_graders._process import run_process
@@ -119,7 +121,7 @@ run_process(argv, cwd=".", env=os.environ, timeout=60, max_output=99)
 """
     with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) as parent:
         assert eventually((tmp_path / "pid").exists)
-        parent.send_signal(number)
+        parent.send_signal(signal.Signals[name])
     assert child_ends(tmp_path)
 
 

@@ -6,6 +6,8 @@ from skillopt_graders import GraderError, Reply, command
 from skillopt_graders._reply import Context
 from support.sandbox import needs_sandbox
 
+pytestmark = pytest.mark.posix("needs the command grader")
+
 either_way = pytest.mark.parametrize("sandbox", [False, pytest.param(True, marks=needs_sandbox)])
 
 

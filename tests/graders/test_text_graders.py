@@ -168,24 +168,28 @@ def reply(tmp_path):
     return Reply("the reply", workspace=workspace)
 
 
+@pytest.mark.posix("makes symlinks")
 @pytest.mark.parametrize("name", ["out/a.txt", "inside"])
 def test_a_file_is_graded_whole_in_place_of_the_reply(reply, name):
     assert g.exact("<answer>a</answer> b", file=name)(reply).hard
     assert g.contains_all("reply", file=name)(reply).detail == f"{name}: missing 'reply'"
 
 
+@pytest.mark.posix("makes symlinks")
 @pytest.mark.parametrize("name", ["none", "out", "outside", "up/private", "loop", "pipe"])
 def test_what_is_no_file_of_the_workspace_is_a_miss(reply, name):
     assert g.not_contains("z", file=name)(reply).detail == f"the workspace has no file {name!r}"
     assert g.regex_all("^", file=name)(reply).parts == {"^": False}
 
 
+@pytest.mark.posix("makes symlinks")
 def test_a_file_past_the_limit_is_an_error(reply):
     os.truncate(reply.workspace / "out/a.txt", 10**9)
     with pytest.raises(GraderError, match="over the limit"):
         g.contains_all("a", file="out/a.txt")(reply)
 
 
+@pytest.mark.posix("makes symlinks")
 def test_file_exists(reply):
     grade = g.file_exists(["out/", "out/a.txt", "none", "outside"])(reply)
     assert (grade.hard, grade.soft) == (0, 0.5)

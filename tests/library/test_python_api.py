@@ -239,6 +239,7 @@ def test_async_functions_run_inside_a_running_loop():
     assert asyncio.run(main()).verdict == "passed"
 
 
+@pytest.mark.posix("needs the command grader")
 def test_one_run_does_not_end_anothers_commands(project):
     def evaluate(grader):
         return skillopt.evaluate(skill="Say it.", cases=one_case(grader), target=lambda _: "a")
@@ -259,7 +260,7 @@ def test_ctrl_c_leaves_an_incomplete_report_and_raises(project, in_a_loop):
     released = threading.Event()
 
     def interrupting(request):
-        os.kill(os.getpid(), signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
         released.wait(30)
 
     def evaluate():

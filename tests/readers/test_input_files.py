@@ -39,6 +39,7 @@ def test_a_missing_file_is_what_the_case_lacks(project):
     assert "'gone.txt' does not exist" in read.lacks
 
 
+@pytest.mark.posix("makes symlinks")
 @pytest.mark.parametrize("entry", ["../../out.txt", "../../none", "{outside}", "link", "folder"])
 def test_nothing_comes_from_outside_the_rootdir(project, entry):
     outside = project.write("../../out.txt")
@@ -48,6 +49,7 @@ def test_nothing_comes_from_outside_the_rootdir(project, entry):
     assert "outside the rootdir" in problem.cause
 
 
+@pytest.mark.posix("makes symlinks")
 def test_links_inside_the_rootdir_are_followed(project):
     source = project.write("../common/a.txt").resolve()
     (project.skill / "link").symlink_to(source.parent)
@@ -57,6 +59,7 @@ def test_links_inside_the_rootdir_are_followed(project):
     }
 
 
+@pytest.mark.posix("makes symlinks")
 def test_loops_pipes_and_clashes_are_refused(project):
     project.write("loop/a.txt").with_name("again").symlink_to(".")
     os.mkfifo(project.skill / "pipe")

@@ -45,6 +45,7 @@ def test_a_failure_shows_the_task_the_reply_and_the_miss(project):
     result.stdout.no_fnmatch_line("*.py:*")
 
 
+@pytest.mark.posix("needs the command grader")
 def test_no_line_of_a_failure_can_pass_for_a_command(project):
     grader = {"type": "command", "cmd": "echo one; cat {response_file}; exit 1", "sandbox": False}
     project.suite(cases=[{"task": "t", "grader": grader}])

@@ -14,6 +14,7 @@ def live(project):
     return project.path / "triage" / "SKILL.md"
 
 
+@pytest.mark.posix("makes symlinks")
 def test_adopt_and_undo_keep_the_bytes_the_mode_and_the_link(project, train, live, skillopt):
     seed = ("\ufeff" + SEED.replace("\n", "\r\n")).encode()
     run = train(skill=seed)

@@ -27,7 +27,7 @@ def test_a_file_beside_the_suite_is_neither_ignored_nor_started_unasked(project)
     project.run("--skillopt", mcp="{}").assert_outcomes(passed=1)
     assert project.requests[0].mcp == {}
     project.run("--skillopt", mcp=".mcp.json").assert_outcomes(passed=1)
-    assert project.requests[0].mcp["shop"].args == (str(project.path / "triage/server.py"),)
+    assert project.requests[0].mcp["shop"].args == (f"{project.path / 'triage'}/server.py",)
 
     project.traits = {}
     project.run("--skillopt").stdout.fnmatch_lines(["*.mcp.json is not used: only an agent*"])

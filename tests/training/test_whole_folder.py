@@ -106,7 +106,7 @@ def test_a_fault_in_a_reference_is_fixed_there(project, agentic, mode):
     assert best_folder(project) == {"SKILL.md": LINKED.encode(), RULES: fixed}
     assert (project.path / "triage" / RULES).read_bytes() == saved.encode()
     result.stdout.fnmatch_lines([f"changed: triage/{RULES} (+1 -1)", "*best_skill.md lacks*"])
-    assert f'<h3 class="file">triage/{RULES}' in project.out("report.html").read_text()
+    assert f'<h3 class="file">triage/{RULES}' in project.out("report.html").read_text("utf-8")
     project.git("init")
     project.git("apply", project.out("skill.diff"))
     assert (project.path / "triage" / RULES).read_bytes() == fixed
@@ -121,7 +121,7 @@ def test_a_new_file_and_its_link_are_one_edit(project, agentic):
     edits = move, edit("create", new, rule("refund"))
     result = train(project, *edits, files=files, skill=f"{LINKED}{rare}\n", max_edits=1)
     assert best_folder(project)[new] == f"{rule('refund')}\n".encode()
-    assert rare not in project.out("best_skill.md").read_text()
+    assert rare not in project.out("best_skill.md").read_text("utf-8")
     assert project.report()["training"]["files"][new]["created"]
     result.stdout.fnmatch_lines([f"*create {new}: - refund*", f"changed: *{new} (new, +1)"])
     project.git("init")
@@ -239,7 +239,9 @@ def test_a_secret_in_a_reference_is_hidden_and_written_back_whole(project):
     assert best_folder(project)[RULES] == seed.replace("sales", "billing").encode()
     assert refusals(project) == ["it would add a secret from another file"]
     assert 'page_token: "next_page_cursor"' in reflection(project)
-    views = [project.out(n).read_text() for n in ("report.json", "report.html", "skill.diff")]
+    views = [
+        project.out(n).read_text("utf-8") for n in ("report.json", "report.html", "skill.diff")
+    ]
     assert KEY not in "".join([reflection(project), *views])
 
 
@@ -264,7 +266,9 @@ def test_a_script_is_edited_only_if_named_and_is_then_flagged(project):
     assert project.report()["training"]["files"][SCRIPT]["code"]
     warning = f"Training changed code: triage/{SCRIPT}."
     result.stdout.fnmatch_lines([f"*may edit: the code in {SCRIPT}; new*", f"warning: {warning}*"])
-    assert all(warning in project.out(name).read_text() for name in ("report.md", "report.html"))
+    assert all(
+        warning in project.out(name).read_text("utf-8") for name in ("report.md", "report.html")
+    )
 
 
 @pytest.mark.parametrize(
