@@ -23,8 +23,8 @@ settings.load_profile("seeded")
 # Downloads of the small model need the certificates, the proxy and the hub's settings.
 KEPT = ("PATH", "LANG", "TMPDIR", "PYTEST_", "PYTHON", "HF_HUB_", "HF_ENDPOINT", "SSL_CERT_")
 KEPT += ("REQUESTS_CA_BUNDLE", "HTTPS_PROXY", "https_proxy", "OPENBLAS_")
-# Without these, Windows has no shell, sockets or temporary folder.
-KEPT += ("SYSTEMROOT", "COMSPEC", "TEMP", "TMP", "USERNAME")
+# Without these, Windows has no shell, sockets or temporary folder, and Wine no random numbers.
+KEPT += ("SYSTEMROOT", "COMSPEC", "TEMP", "TMP", "USERNAME", "WINE")
 MODEL_CACHE = os.environ.get("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 
 

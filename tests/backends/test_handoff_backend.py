@@ -13,7 +13,9 @@ def pause(root, asked):
     """The request file and the answer file that the pause names."""
     with pytest.raises(PausedError) as caught:
         build("handoff", root=root).complete(asked)
-    question, answer = (root / line[line.index("/") :] for line in str(caught.value).splitlines())
+    question, answer = (
+        root / line[line.index(root.anchor) :] for line in str(caught.value).splitlines()
+    )
     return question, answer
 
 
@@ -22,6 +24,7 @@ def blocks(question):
     return [token.content.removesuffix("\n") for token in tokens if token.type == "fence"]
 
 
+@pytest.mark.posix("checks file modes")
 def test_the_request_file_holds_all_that_is_needed(tmp_path):
     schema = {"type": "object"}
     question, answer = pause(tmp_path, request("Task", "Rules", "reflect", schema=schema))

@@ -52,6 +52,7 @@ def test_the_first_folder_of_a_kind_sweeps_that_kind(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.posix("needs the command grader")
 def test_a_command_that_fails_on_a_full_disk_gives_no_score(monkeypatch):
     def full(**_):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -70,7 +70,7 @@ def test_show_lists_the_runs_and_every_command_takes_one(project, run_mode, skil
     for mode in ("test", "train", "train"):
         run_mode(mode)
     status, printed = skillopt("show")
-    test, first, second = (path.relative_to(project.path) for path in kept(project))
+    test, first, second = (path.relative_to(project.path).as_posix() for path in kept(project))
     assert (status, printed) == skillopt("show", project.out(""))
     assert [line.split()[2:] for line in printed.splitlines()[1:]] == [
         f"test failed 0.00 unknown {test}".split(),
@@ -81,7 +81,9 @@ def test_show_lists_the_runs_and_every_command_takes_one(project, run_mode, skil
     assert skillopt("show", test, "--case=c00", "--out=shown")[0] == 0
     assert skillopt("audit", first, "--no-model")[0] == 0
     assert skillopt("adopt", first)[0] == 0
-    assert (project.path / "triage/SKILL.md").read_text() == (first / "best_skill.md").read_text()
+    assert (project.path / "triage/SKILL.md").read_text() == Path(
+        first, "best_skill.md"
+    ).read_text()
 
 
 def test_pruning_spares_the_best_the_last_backups_and_the_users_files(project, run_mode, skillopt):

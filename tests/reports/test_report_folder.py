@@ -130,6 +130,7 @@ def test_git_ignores_any_output_but_none_of_the_users_files(project, skillopt, o
     assert (project.path / ".git/info/exclude").read_text().count("report.json") <= 1
 
 
+@pytest.mark.posix("checks file modes")
 @pytest.mark.parametrize("out", ["skillopt-out", "elsewhere"])
 def test_only_the_user_can_read_the_output(project, skillopt, out):
     project.suite(cases=topic_cases(12))

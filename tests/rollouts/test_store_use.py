@@ -122,6 +122,7 @@ def test_an_unreadable_verdict_is_an_error_and_a_good_one_is_stored(project):
     assert project.report()["usage"]["judge"]["model"] == "fake:j"
 
 
+@pytest.mark.posix("checks file modes")
 def test_the_store_is_private_and_ignored_by_git(project, store):
     assert stat.S_IMODE(store.parent.stat().st_mode) == 0o700
     assert stat.S_IMODE(store.stat().st_mode) == 0o600

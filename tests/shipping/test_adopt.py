@@ -122,7 +122,7 @@ def test_a_fix_is_adopted_only_as_it_was_scored(project, train, findings, live, 
     fixed.write_text(text + "\nMore.")
     skillopt("adopt", run, "--fixed", fixed).stderr.fnmatch_lines(["*has not been scored*"])
     assert live.read_text() == SEED
-    fixed.write_text(text)
+    project.write("fixed.md", text)
     assert (skillopt("adopt", run, "--fixed", fixed).ret, live.read_text()) == (0, text)
 
 

@@ -80,6 +80,7 @@ def app(project):
     return project
 
 
+@pytest.mark.posix("runs sh")
 @pytest.mark.parametrize("name", [*SOURCES, "run.sh"])
 def test_each_file_that_a_command_imports_or_names_is_a_source(app, name):
     app.write("run.sh", RUN)
@@ -89,6 +90,7 @@ def test_each_file_that_a_command_imports_or_names_is_a_source(app, name):
     assert calls(app) == 1
 
 
+@pytest.mark.posix("runs sh")
 @pytest.mark.parametrize("target", ["cmd:sh run.sh", "python:bot:answer", "own"])
 def test_other_files_and_the_programs_output_are_not_sources(app, target):
     app.write("run.sh", RUN)
@@ -112,6 +114,7 @@ def test_keys_do_not_depend_on_where_the_project_lies(app, tmp_path_factory):
     app.run("--skillopt", moved, f"--rootdir={moved}", max_calls=0).assert_outcomes(passed=1)
 
 
+@pytest.mark.posix("runs sh")
 def test_an_edited_judge_program_grades_again(project):
     verdict = {"verdicts": [{"criterion": 1, "reason": "I read it.", "passed": True}]}
     project.model = lambda request: "Hello to you"
@@ -123,6 +126,7 @@ def test_an_edited_judge_program_grades_again(project):
     project.run("--skillopt").assert_outcomes(failed=1)
 
 
+@pytest.mark.posix("runs sh")
 @pytest.mark.parametrize(
     ("command", "source"),
     [
