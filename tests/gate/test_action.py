@@ -46,8 +46,9 @@ def steps_as_a_workflow():
         (WORKFLOW.replace("OWNER/pytest-skillopt@main", "./"), ""),
         (WORKFLOW.replace("OWNER/pytest-skillopt@main", "./").replace("args:", "arg:"), '"arg"'),
         (steps_as_a_workflow(), ""),
+        ((ROOT / ".github/workflows/systems.yml").read_text(), ""),
     ],
-    ids=["the workflow", "with action.yml", "a wrong input is seen", "the action's steps"],
+    ids=["the workflow", "with action.yml", "a wrong input is seen", "the action's steps", "ours"],
 )
 def test_actionlint(project, workflow, complaint):
     project.git("init", "--quiet")

@@ -3,7 +3,6 @@
 import itertools
 import json
 import math
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_skillopt._core import limits
+from pytest_skillopt._core.places import relative_path
 from pytest_skillopt._suites import nunjucks
 from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.prompt_template import (
@@ -156,7 +156,7 @@ class _Reader:
         return replace(case, lacks=f"{case.lacks} (in {test.file.name})") if is_elsewhere else case
 
     def _is_not_tested(self, path: Path) -> bool:
-        name = name_of(".", os.path.relpath(path, self._context.skill_dir))
+        name = name_of(".", relative_path(path, self._context.skill_dir))
         return (
             name not in self._context.prompt_names and path != self._config.path and path.exists()
         )

@@ -16,7 +16,7 @@ from pytest_skillopt._case_files import YAML_SUFFIXES, is_promptfoo_name
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.files import read_text
-from pytest_skillopt._core.places import absolute
+from pytest_skillopt._core.places import absolute, relative_path
 from pytest_skillopt._suites.prompt_template import (
     FILE,
     is_reference,
@@ -74,7 +74,7 @@ def inline_prompt(path: Path) -> str | None:
 class Config:
     def __init__(self, path: Path, root: Path, suite_folder: Path) -> None:
         self.path, self._root = path, root
-        self.home = Path(os.path.relpath(path.parent, suite_folder)).as_posix()
+        self.home = relative_path(path.parent, suite_folder)
         document, keys = read_yaml(path) if path.suffix != ".json" else (None, self._json(path))
         self._lines = document.lines if document else {}
         if not isinstance(keys, dict) or keys.keys().isdisjoint({"prompts", "tests", "scenarios"}):
