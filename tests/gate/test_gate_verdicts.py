@@ -209,6 +209,7 @@ class TestFilesOfTheSkill:
         repo.git("rm", "triage/references/queues.json")
         assert gate(repo)[1]["verdict"] == "worse"
 
+    @pytest.mark.posix("checks file modes")
     def test_a_script_that_may_no_longer_be_run_is_a_change(self, repo):
         script = repo.write("triage/scripts/route.sh", "echo billing")
         script.chmod(0o755)
@@ -217,6 +218,7 @@ class TestFilesOfTheSkill:
         _, report = gate(repo, "--skillopt-base=HEAD")
         assert report["gate"]["changed"] == ["triage/scripts/route.sh"]
 
+    @pytest.mark.posix("makes symlinks")
     def test_a_change_behind_a_link_is_seen(self, repo):
         (repo.path / "shared").mkdir()
         repo.git("mv", "triage/references/queues.json", "shared")
@@ -284,6 +286,7 @@ class TestErrorsAreNeverAPass:
         result, report = gate(repo, max_calls=18)
         assert (result.ret, report["verdict"], len(repo.asked())) == (1, "incomplete", 18)
 
+    @pytest.mark.posix("needs the command grader")
     @pytest.mark.parametrize("folder", ["triage", "new"])
     def test_a_grader_that_cannot_run_on_a_new_case_or_skill(self, repo, folder):
         broken = {
