@@ -34,9 +34,9 @@ def adopt(
     other = [] if fixed else _passed_fix(trained, audits)
     if not fixed and trained.changed_nothing:
         if trained.report.verdict == "incomplete":
-            raise SkilloptError("the training is incomplete, and has nothing to adopt yet")
+            raise SkilloptError("the run is incomplete, and has nothing to adopt yet")
         left = _listed(live.prompts.values())
-        return [f"The training did not change {left}, so there is nothing to adopt.", *other]
+        return [f"The run did not change {left}, so there is nothing to adopt.", *other]
     if (last := _last_backup(trained)) and live_files.is_interrupted(last):
         _restore(trained, live, last)
     paths = {name: live.path(name) for name in (*new, *trained.training.files)}
@@ -59,7 +59,7 @@ def adopt(
     audit = trained.command("audit", *(("--fixed", near(fixed)) if fixed else ()))
     against = objections_to(sha256_of_all(new), trained, live, audits, audit)
     against.refusals += [
-        f"{near(paths[name])} was edited after the training, so the scores were made without that."
+        f"{near(paths[name])} was edited after the run, so the scores were made without that."
         for name in edited
     ]
     if code := [paths[n] for n in names if n not in live.prompts and is_code(n, new.get(n, ""))]:
@@ -123,7 +123,7 @@ def _edited_since(
             continue
         if wanted != seed or len(paths) == 1:
             event = "appeared" if seed is None else "gone" if now is None else "changed"
-            cause = f"the file has {event} since the training, and adopting would lose that change"
+            cause = f"the file has {event} since the run, and adopting would lose that change"
             diff = near(trained.folder / "skill.diff")
             fix = f"train again, or apply {diff} by hand. If you adopted another run, undo that"
             raise InputError(Problem(path, cause, fix))

@@ -151,7 +151,7 @@ def _rescore(rescorer: Rescorer, trained: FinishedTraining, audit: Audit) -> Non
     then = trained.report.score("best", "test")
     if then is not None and round(then - scores.best, 9):
         audit.notes.append(
-            f"The trained skill scored {then:.2f} in the training, so settings, graders or stored "
+            f"The best skill scored {then:.2f} in the run, so settings, graders or stored "
             "results have changed since. All three scores here use the present ones."
         )
     if rescorer.unseen:
@@ -164,7 +164,7 @@ def _rescore(rescorer: Rescorer, trained: FinishedTraining, audit: Audit) -> Non
             Finding(
                 severity="WARN",
                 check="score",
-                problem=f"The fix scores less than the trained skill: {scores.over_best}.",
+                problem=f"The fix scores less than the best skill: {scores.over_best}.",
                 fix="If the fix removed a leak or a cheat, the lower score is the true one.",
             )
         )

@@ -54,13 +54,11 @@ def objections_to(
 
 def _weigh_training(trained: FinishedTraining, found: Objections) -> None:
     if trained.report.verdict == "incomplete":
-        found.refusals.append(
-            f"The training is incomplete. {one_line(trained.report.summary, 300)}"
-        )
+        found.refusals.append(f"The run is incomplete. {one_line(trained.report.summary, 300)}")
     with suppress(InputError):
         latest = read_report(trained.folder / "report.json")
         if latest.training and latest.started != trained.report.started:
-            found.cautions.append("A later training did not finish, so this is an earlier one.")
+            found.cautions.append("A later run did not finish, so this is an earlier one.")
 
 
 def _weigh_other_files(

@@ -78,7 +78,7 @@ class Rescorer:
         texts = {name: trained.exact_text(version, name) for name in self._names}
         for name in (n for n in texts if texts[n] is None and trained.digest_of(version, n)):
             live = trained.live_paths.get(name, (trained.skill_folder or Path()) / name)
-            cause = "it has changed since the training, and " + (
+            cause = "it has changed since the run, and " + (
                 "the report's copy of it is redacted"
                 if name in trained.training.trained_files
                 else "no copy of it is left"
@@ -127,7 +127,7 @@ def _test_cases(audited: AuditedSkill, trained: FinishedTraining) -> list[Case]:
         cause = f"these test cases are no longer in the suite: {listing(missing)}"
         fix = "put them back, name their file with --cases, or train again"
     elif changed := [n for n in names if _differs(cases[n].task, report.tasks.get(n))]:
-        cause = f"these test cases have another task than in the training: {listing(changed)}"
+        cause = f"these test cases have another task than in the run: {listing(changed)}"
         fix = "put them back as they were, or train again"
     else:
         return [cases[name] for name in names]

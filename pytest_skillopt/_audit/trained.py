@@ -140,7 +140,7 @@ class FinishedTraining:
         for name, path in (*needed.items(), *copies.items()):
             if name not in files and read_file(path).digest != self.digest_of("best", name):
                 given = copy if path.is_relative_to(copy) else path
-                cause = "the file has changed since the training, so the scores are not its own"
+                cause = "the file has changed since the run, so the scores are not its own"
                 fix = f"have it scored: {self.command('audit', '--fixed', near(given))}"
                 raise InputError(Problem(path, cause, fix))
         unchanged = self.training.unchanged_files

@@ -28,7 +28,7 @@ def render_markdown(audit: Audit) -> str:
         lines += [f"## {text(_title(finding))}", "", text(finding.problem), ""]
         lines += [fenced(redacted(finding.quote, 600)), ""] * bool(finding.quote)
         lines += [f"Fix: {text(finding.fix)}", ""] * bool(finding.fix)
-    origin = f", for the training of {audit.training[:19]} UTC" if audit.training else ""
+    origin = f", for the run of {audit.training[:19]} UTC" if audit.training else ""
     facts = [
         *_facts(audit, limits.WORKSPACE_FILES),
         f"Audited at {audit.started:%Y-%m-%dT%H:%M:%S} UTC{origin}.",

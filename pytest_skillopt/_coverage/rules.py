@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import PurePosixPath
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 
 from pytest_skillopt._core.files import clean
 from pytest_skillopt._core.redaction import redact_parts
@@ -15,6 +16,7 @@ from pytest_skillopt._suites import frontmatter
 from pytest_skillopt._suites.file_kinds import TABLES
 from pytest_skillopt._suites.skill import Subject
 from pytest_skillopt._suites.trainable import holds_cases_or_keys, is_document
+from pytest_skillopt._training.templates import placeholders_in
 
 _Span = tuple[int, int]
 
@@ -23,6 +25,8 @@ _ONE_VALUE = (".json", ".yaml", ".yml")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _CLOSERS = r"""[)"'”’*_]{0,3}"""
 _ENDS_PROSE = re.compile(rf"[.!?:。]{_CLOSERS}$")
+_ENDS_SENTENCE = re.compile(rf"[.!?。]{_CLOSERS}\s*$")
+_ENDS_IN_COLON = re.compile(rf"[:\uff1a]{_CLOSERS}\s*$")
 _SENTENCE_END = re.compile(
     rf"`[^`]*`|\"[^\"]*\"|(?i:\b(?:e\.g|i\.e|vs|mrs?|dr|no)\.)|(?P<end>[.!?]{_CLOSERS}\s+|。\s*)"
 )
@@ -43,6 +47,10 @@ class Rule:
     text: str
     shown: str
     """The text for reports and models: without secrets, and with plain line breaks."""
+    leads_until: int
+    """Where the text ends that hangs on it: an item's own items, or what a lead-in introduces."""
+    placeholders: str
+    """Those in `text` that an app fills in."""
 
     @property
     def end(self) -> int:
@@ -61,7 +69,7 @@ def rules_of(subject: Subject, files: Iterable[str] | None = None) -> list[Rule]
         # An app parses such a prompt, and would fail on an empty one.
         prompts = (name for name in subject.prompts if not name.lower().endswith(_ONE_VALUE))
         files = dict.fromkeys([*prompts, *documents])
-    return [rule for name in files for rule in _rules_in(name, texts[name])]
+    return [rule for name in files for rule in _rules_in(name, texts[name], subject)]
 
 
 def without(subject: Subject, rules: Iterable[Rule], instead: Mapping[Rule, str] = {}) -> Subject:
@@ -71,6 +79,12 @@ def without(subject: Subject, rules: Iterable[Rule], instead: Mapping[Rule, str]
         text, new = texts.get(rule.file, subject.texts[rule.file]), instead.get(rule)
         texts[rule.file] = text[: rule.start] + new + text[rule.end :] if new else _cut(text, rule)
     return subject.with_texts(texts)
+
+
+def on_trial_without(subject: Subject, rules: Iterable[Rule]) -> Subject:
+    """Their placeholders stay, so that a template still renders, and still holds the task."""
+    left = {rule: rule.placeholders for rule in rules}
+    return without(subject, left, instead=left)
 
 
 def text_around(text: str, rules: Sequence[Rule]) -> list[str]:
@@ -93,37 +107,55 @@ def _cut(text: str, rule: Rule) -> str:
     return before + after
 
 
-def _rules_in(name: str, text: str) -> Iterator[Rule]:
+def _rules_in(name: str, text: str, subject: Subject) -> Iterator[Rule]:
+    filled = placeholders_in(text, name if name in subject.prompts else "SKILL.md")
+    placeholder = re.compile("|".join(map(re.escape, filled)) or "(?!)")
     starts = [line.start() for line in _LINE.finditer(text)]
-    spans = [
-        (end - len(part.lstrip()), start + len(part.rstrip()))
-        for start, end in _spans(PurePosixPath(name).suffix.lower(), text)
-        if re.search(r"\w", part := text[start:end]) and not _TAG.fullmatch(part.strip())
-    ]
+    spans = {
+        (end - len(part.lstrip()), start + len(part.rstrip())): leads_until
+        for start, end, leads_until in _spans(PurePosixPath(name).suffix.lower(), text)
+        if re.search(r"\w", placeholder.sub("", part := text[start:end]))
+        and not _TAG.fullmatch(part.strip())
+    }
     for (start, end), shown in zip(spans, redact_parts(text, spans), strict=True):
         lines = bisect_right(starts, start), bisect_right(starts, end - 1)
-        yield Rule(name, *lines, start, text[start:end], clean(shown))
+        own = " ".join(placeholder.findall(text, start, end))
+        yield Rule(name, *lines, start, text[start:end], clean(shown), spans[start, end], own)
 
 
-def _spans(suffix: str, text: str) -> Iterator[_Span]:
+def _spans(suffix: str, text: str) -> Iterator[tuple[int, int, int]]:
+    """Each rule's start, end and `leads_until`."""
     if suffix in _ONE_VALUE:
-        yield 0, len(text)
+        yield 0, len(text), 0
         return
     body = frontmatter.body_start(text)
     lines = [line.span() for line in _LINE.finditer(text, body)]
     if suffix in TABLES:
-        yield from lines[1:]
+        yield from ((start, end, 0) for start, end in lines[1:])
         return
     tokens = _MARKDOWN.parse(text[body:])
     for index, token in enumerate(tokens):
         own = lines[slice(*token.map)] if token.map else []
         after = tokens[index - 1].type if index else ""
-        if token.type == "paragraph_open" and not token.level:
-            yield from _sentences(text, own)
-        elif token.type in ("paragraph_open", "fence") or (
-            token.type == "tr_open" and after != "thead_open"
-        ):
-            yield own[0][0], own[-1][1]
+        if token.type == "paragraph_open":
+            *first, last = [(own[0][0], own[-1][1])] if token.level else _sentences(text, own)
+            for start, end in first:
+                yield start, end, last[1] if _ENDS_IN_COLON.search(text, start, end) else 0
+            led = _led_by(tokens, index, text[slice(*last)])
+            yield *last, lines[led.map[1] - 1][1] if led and led.map else 0
+        elif token.type == "fence" or (token.type == "tr_open" and after != "thead_open"):
+            yield own[0][0], own[-1][1], 0
+
+
+def _led_by(tokens: Sequence[Token], paragraph: int, ending: str) -> Token | None:
+    """The list item that a paragraph opens, or else the next block, if it introduces that."""
+    if tokens[paragraph - 1].type == "list_item_open":
+        return tokens[paragraph - 1]
+    for block in tokens[paragraph + 3 : paragraph + 4]:
+        is_title = block.type != "paragraph_open" and not _ENDS_SENTENCE.search(ending)
+        if is_title or _ENDS_IN_COLON.search(ending):
+            return block
+    return None
 
 
 def _sentences(text: str, lines: list[_Span]) -> Iterator[_Span]:

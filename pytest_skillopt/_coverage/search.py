@@ -14,7 +14,7 @@ from itertools import accumulate, count
 from typing import TypeVar
 
 from pytest_skillopt._core.errors import SkilloptError
-from pytest_skillopt._coverage.rules import Rule, rules_of, without
+from pytest_skillopt._coverage.rules import Rule, on_trial_without, rules_of
 from pytest_skillopt._evaluator import Evaluator, Rollout, RolloutSpec, draws_of
 from pytest_skillopt._gate.comparison import WORSE_ALPHA
 from pytest_skillopt._gate.statistics import ALPHA, MOST_DRAWS, case_evidence
@@ -111,7 +111,9 @@ class _Search:
         trials: int,
     ) -> None:
         self._evaluator, self._cases, self._rules = evaluator, cases, rules
-        self._skill = cache(lambda out: without(subject, map(rules.__getitem__, _members(out))))
+        self._skill = cache(
+            lambda out: on_trial_without(subject, (rules[n] for n in _members(out)))
+        )
         # First, since whether a Python test uses a noisy judge shows only once it has run.
         evaluator.run(draws_of(subject, cases))
         self._exact = evaluator.deterministic

@@ -6,7 +6,7 @@ from itertools import groupby
 from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.text import count, listing
 from pytest_skillopt._coverage.opinion import exercised_rules, most_questions
-from pytest_skillopt._coverage.rules import Rule, rules_of, text_around, without
+from pytest_skillopt._coverage.rules import Rule, on_trial_without, rules_of, text_around
 from pytest_skillopt._coverage.search import Guards, find_guards, planned_rollouts
 from pytest_skillopt._evaluator import pass_rate
 from pytest_skillopt._modes.holdout import Holdout
@@ -30,7 +30,7 @@ class Coverage(Mode):
         self._no_opinion = "--no-model was given" if no_model else _why_no_opinion(job)
         splits = Holdout(job).splits
         held_out = {case.id for case in (*splits.selection, *splits.test)}
-        self._readable = [case for case in self.cases() if case.id not in held_out]
+        self._readable = [c for c in self.cases() if held_out.isdisjoint((c.id, c.variant_of))]
         self.labels = {self._skill.digest: "whole skill"}
         self.report.splits = splits.ids()
 
@@ -44,9 +44,8 @@ class Coverage(Mode):
         except InputError as error:
             return Plan([str(error)])
         rules, cases = len(self._rules), len(self.cases())
-        most, usual = planned_rollouts(
-            rules, cases, self.settings.trials, self.job.runner.deterministic
-        )
+        exact = self.job.runner.is_known_deterministic
+        most, usual = planned_rollouts(rules, cases, self.settings.trials, exact)
         files = count(len({rule.file for rule in self._rules}), "file")
         line = (
             f"{count(rules, 'rule')} in {files}, and {count(cases, 'case')}: about {usual:,} "
@@ -62,7 +61,8 @@ class Coverage(Mode):
         guards = find_guards(
             job.runner, self._skill, cases, self._rules, self.settings.trials, self._show_progress
         )
-        self.labels.setdefault(without(self._skill, guards.unguarded).digest, "guarded rules only")
+        bare = on_trial_without(self._skill, guards.unguarded)
+        self.labels.setdefault(bare.digest, "guarded rules only")
         exercised = {} if self._no_opinion else self._exercised(guards)
         report.coverage = [
             RuleCoverage(

@@ -13,6 +13,7 @@ from pytest_skillopt._reports.folder import TRAINING_REPORT, read_report
 from pytest_skillopt._reports.report import Report
 from pytest_skillopt._suites.case import Case, Split
 from pytest_skillopt._suites.recorded_splits import Entry, RecordedSplits, record_splits
+from pytest_skillopt._suites.skill import SPLITS_NAME
 from pytest_skillopt._suites.splits import ORDER, input_key, input_keys, same_task_key
 from pytest_skillopt._suites.suite import Suite, slug_of
 
@@ -21,21 +22,21 @@ _TASK_TEXT_IN_REPORTS = 4000
 
 class Holdout:
     def __init__(self, job: Job) -> None:
-        self._suite = job.suite
+        self._job, self._suite = job, job.suite
+        self._has_recorded = False
         self._earlier = _earlier_splits(job.suite, job.out)
         self.splits = job.suite.splits_after(self._earlier)
         self._split_of = {c.id: name for name in ORDER for c in getattr(self.splits, name)}
 
-    def record(self) -> bool:
-        """Whether the suite's file changed."""
+    def record(self) -> None:
         cases = [case for case in self._suite.cases if case.id in self._split_of]
         keys = input_keys(cases)
         entries = [Entry.of(case, keys[case.id], self._split_of[case.id]) for case in cases]
-        return self._add([*self._earlier.lines, *entries])
+        self._add([*self._earlier.lines, *entries])
 
-    def record_sent(self, rollouts: Sequence[Rollout]) -> bool:
+    def record_sent(self, rollouts: Sequence[Rollout]) -> None:
         """A Python test's task shows only once it has run, and is all that outlasts a renaming."""
-        return self._add(self._sent([rollout for rollout in rollouts if rollout.case.python]))
+        self._add(self._sent([rollout for rollout in rollouts if rollout.case.python]))
 
     def used_elsewhere(self, rollouts: Sequence[Rollout], split: Split) -> set[str]:
         """The cases of a split that turned out to send a task of an earlier split, in any run."""
@@ -48,6 +49,20 @@ class Holdout:
             and known.split_of_task(r.case, r.transcript.input_key) in ORDER[: ORDER.index(split)]
         }
 
+    def notes(self) -> list[str]:
+        notes = []
+        if self._job.model("optimizer").backend.spec.service == "handoff" and self.splits.selection:
+            notes.append(
+                "With handoff, nothing can prove that the held-out cases were unseen: whoever "
+                "answered could have read them."
+            )
+        if self._has_recorded:
+            notes.append(
+                f"Commit {SPLITS_NAME}, in the suite's folder: it keeps the cases that this "
+                "run used out of later test splits."
+            )
+        return notes
+
     def _sent(self, rollouts: Sequence[Rollout]) -> list[Entry]:
         return [
             Entry.of(r.case, r.transcript.input_key, self._split_of[r.case.id])
@@ -55,9 +70,9 @@ class Holdout:
             if r.transcript.input_key and self._split_of[r.case.id] != "test"
         ]
 
-    def _add(self, entries: Sequence[Entry]) -> bool:
-        path = self._suite.splits_file
-        return path is not None and record_splits(path, entries)
+    def _add(self, entries: Sequence[Entry]) -> None:
+        if path := self._suite.splits_file:
+            self._has_recorded |= record_splits(path, entries)
 
 
 def used_by_trainings(job: Job, reports: Sequence[Report]) -> RecordedSplits:

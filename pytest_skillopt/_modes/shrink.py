@@ -10,10 +10,12 @@ from pytest_skillopt._core.text import count, listing
 from pytest_skillopt._coverage.opinion import most_questions
 from pytest_skillopt._coverage.search import planned_rollouts
 from pytest_skillopt._evaluator import Rollout, by_case, draws_of, pass_rate
-from pytest_skillopt._gate.comparison import compare, gain_between, planned_draws
-from pytest_skillopt._gate.statistics import Gain
+from pytest_skillopt._gate.comparison import compare, planned_draws
+from pytest_skillopt._gate.difference import Difference, points
+from pytest_skillopt._modes.coverage import MOST_RULES
 from pytest_skillopt._modes.holdout import Holdout
 from pytest_skillopt._modes.job import Job
+from pytest_skillopt._modes.judge_check import JudgeCheck
 from pytest_skillopt._modes.mode import Mode, Plan
 from pytest_skillopt._modes.split_advice import split_line, why_untrainable
 from pytest_skillopt._modes.train import facts_about_target
@@ -28,7 +30,6 @@ from pytest_skillopt._suites.trainable import trainable_files
 from pytest_skillopt._training.editor import Editor
 from pytest_skillopt._training.history import History
 from pytest_skillopt._training.parts import Body
-from pytest_skillopt._training.selection import mean_score
 
 _MOST_TEST_DRAWS = 5
 """A noisy target's test cases are drawn again while the score is outside the margin."""
@@ -55,6 +56,7 @@ class Shrink(Mode):
             target=facts_about_target(job),
             on_progress=partial(setattr, job, "progress"),
         )
+        self._judge_check = JudgeCheck(job, seed, [*self.splits.train, *self.splits.selection])
         tokens = tokens_in(seed, self._shrinker.files)
         self._found = self.report.shrinking = Shrinking(
             tokens_before=tokens, tokens_after=tokens, margin=self.settings.margin
@@ -74,26 +76,28 @@ class Shrink(Mode):
         except InputError as error:
             return Plan([split_line(self.splits), str(error)])
         splits, rules, trials = self.splits, len(self._shrinker.rules), self.settings.trials
-        cases, exact = len(splits.train) + len(splits.selection), self.job.runner.deterministic
+        cases = len(splits.train) + len(splits.selection)
+        exact = self.job.runner.is_known_deterministic
         search = planned_rollouts(rules, cases, trials, exact)
         if self.settings.preset == "quick":
             search = cases, cases
         a_try, test = (planned_draws(n, trials, exact) for n in (cases, len(splits.test)))
         redraws = 0 if exact else 2 * len(splits.test) * _MOST_TEST_DRAWS
         size = f"{count(rules, 'rule')}, about {count(self._found.tokens_before, 'token')}"
-        return Plan(
+        plan = Plan(
             [split_line(splits), size, *(f"note: {note}" for note in self._unadopted)],
             most_rollouts=search[0] + 2 * MOST_TRIES * a_try[0] + test[0] + redraws,
             usual_rollouts=search[1] + 2 * a_try[1] + test[1],
             most_optimizer_calls=most_questions(rules, len(splits.train))
             + 2 * math.ceil(rules / RULES_AT_ONCE),
         )
+        return self._judge_check.added_to(plan)
 
     def work(self) -> None:
         self._refuse_what_cannot_work()
         self._holdout.record()
         try:
-            self._shrinker.shrink()
+            self._shrinker.shrink(partial(self._judge_check.run, self.report))
         finally:
             self._holdout.record_sent(self._rollouts_of(self._seed.digest))
         report, found, smaller = self.report, self._found, self._shrinker.best
@@ -143,6 +147,9 @@ class Shrink(Mode):
             raise InputError(Problem(folder, cause, fix))
         if splits.few and (problem := why_untrainable(self.suite, splits)):
             raise InputError(problem)
+        if len(self._shrinker.rules) > MOST_RULES:
+            cause = f"it has {len(self._shrinker.rules):,} rules, and shrink takes {MOST_RULES:,}"
+            raise InputError(Problem(self.suite.skill_path, cause, "name fewer `train_files`"))
         if not self._shrinker.rules:
             cause = "the files that may be edited hold no rule"
             raise InputError(Problem(self.suite.skill_path, cause, "check `train_files`"))
@@ -168,20 +175,20 @@ class Shrink(Mode):
             is_worse = compare(runner, seed, smaller, cases, trials).verdict == "worse"
         while True:
             before, after = (runner.run(draws_of(each, cases, trials)) for each in (seed, smaller))
-            gain = gain_between(before, after)
-            credit = gain_between(before, after, partial(mean_score, metric="soft"))
+            found = Difference.between(before, after)
+            gain, credit = found.passes.gain, (found.credit or found.passes).gain
             within = round(min(gain.mean, credit.mean) + margin, 9) >= 0
             if within or is_worse or runner.deterministic or trials >= _MOST_TEST_DRAWS:
                 break
             trials += 1
-        self._training.test_gain = gain
+        self._training.test_gain, self.job.results = gain, by_case(after)
         old, new = pass_rate(before), pass_rate(after)
         self.report.scores = {"seed": {"test": old}, "best": {"test": new}}
         said = f"On {count(gain.cases, 'held-out case')} the score went from {old:.2f} to {new:.2f}"
         if credit.mean != gain.mean:
             said += f" ({round(100 * credit.mean):+d} points with partial credit)"
         if within and not is_worse:
-            unseen = _unseen(min(gain, credit, key=lambda each: each.low))
+            unseen = _unseen(found.most_lost)
             return True, f"{said}, within the margin of {100 * margin:g} points. {unseen}"
         self.report.scores = {"seed": {"test": old}, "smaller": {"test": new}}
         if is_worse:
@@ -200,6 +207,7 @@ class Shrink(Mode):
                 f"Removed as you asked: {count(found.untested_dropped, 'untested rule')}. "
                 "The scores say nothing of what they did."
             )
+        notes += self._holdout.notes()
         if self._best == self._seed:
             return notes
         notes.append("That a case exercises a removed rule is a model's opinion: read the diff.")
@@ -231,8 +239,7 @@ class Shrink(Mode):
         return [r for r in rollouts if r.draw.subject.digest == digest and not r.error]
 
 
-def _unseen(gain: Gain) -> str:
-    if gain.low >= 0:
+def _unseen(loss: float) -> str:
+    if not loss:
         return "Any loss on cases like these is unlikely (95% interval)."
-    points = math.ceil(-100 * gain.low)
-    return f"A loss of up to {count(points, 'point')} could have gone unseen (95% interval)."
+    return f"A loss of up to {points(loss)} could have gone unseen (95% interval)."

@@ -23,7 +23,6 @@ from pytest_skillopt._reports.report import Training, Verdict
 from pytest_skillopt._suites import frontmatter
 from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.model_spec import APP_SERVICES
-from pytest_skillopt._suites.skill import SPLITS_NAME
 from pytest_skillopt._training.costs import most_optimizer_calls, most_rollouts
 from pytest_skillopt._training.history import History, Step
 from pytest_skillopt._training.loop import HEADROOM, Trainer, last_draws
@@ -70,7 +69,6 @@ class Train(Mode):
         self.history: History = self._trainer.history
         self._judge_check = JudgeCheck(job, self.seed, [*self.splits.train, *self.splits.selection])
         self._test_scores: dict[str, float] = {}
-        self._recorded = False
         self._not_held_out: set[str] = set()
         self._training = self.report.training = Training(
             seed=self.seed.digest,
@@ -119,7 +117,7 @@ class Train(Mode):
 
     def work(self) -> None:
         self._refuse_what_cannot_work()
-        self._recorded = self._holdout.record()
+        self._holdout.record()
         self.job.progress = "scoring the seed"
         try:
             self._trainer.train(partial(self._judge_check.run, self.report))
@@ -128,7 +126,7 @@ class Train(Mode):
                 self._open_test_split()
             raise
         finally:
-            self._recorded |= self._holdout.record_sent(self._seed_rollouts())
+            self._holdout.record_sent(self._seed_rollouts())
         if not self.history.no_headroom:
             self._redraw_own_cases(*self._open_test_split())
         self.report.verdict, self.report.summary = self._verdict(self._training.test_gain)
@@ -287,11 +285,6 @@ class Train(Mode):
             caveats.append("`examples: true`: the skill may quote train cases as worked examples.")
         if optimizer.small and self.history.steps:
             caveats.append("A small optimizer writes single rules, and no slow update or notes.")
-        if optimizer.backend.spec.service == "handoff" and self.splits.selection:
-            caveats.append(
-                "With handoff, nothing can prove that the held-out cases were unseen: whoever "
-                "answered could have read them."
-            )
         tested = len(self.report.splits["test"])
         if (gain := self._training.test_gain) and gain.cases < tested and not self.splits.few:
             caveats.append(
@@ -320,12 +313,7 @@ class Train(Mode):
                 f"A description had to leave alone {some}{count(known, 'request')} from other "
                 "skills' cases, and those that they took among this suite's."
             )
-        if self._recorded:
-            caveats.append(
-                f"Commit {SPLITS_NAME}, in the suite's folder: it keeps the cases that this "
-                "training used out of later test splits."
-            )
-        return caveats
+        return caveats + self._holdout.notes()
 
     def _seed_rollouts(self) -> list[Rollout]:
         own = {case.id for case in self.suite.cases}

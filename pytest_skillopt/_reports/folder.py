@@ -109,7 +109,7 @@ def _write(
     home = Path(report.run) if stays else shown
     if stays:
         report.notes.append(
-            f"This training is unfinished, so the earlier {BEST_SKILL} stays. "
+            f"This run is unfinished, so the earlier {BEST_SKILL} stays. "
             f"Its own is in {report.run}."
         )
     tops = (name.partition("/")[0] for name in files)

@@ -78,6 +78,7 @@ def _diffs(diffs: Mapping[str, str]) -> Iterator[str]:
 
 def _cases(report: Report) -> Iterator[str]:
     titles = {"train": "Test cases under the best skill", "gate": "Cases after the change"}
+    titles["shrink"] = "Test cases under the smaller skill"
     if report.compare:
         titles["compare"] = f"Cases under {escaped(report.versions[0].label)}"
     yield f"\n## {titles.get(report.mode, 'Cases')}\n"

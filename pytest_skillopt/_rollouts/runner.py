@@ -92,6 +92,11 @@ class Runner:
     def deterministic(self) -> bool:
         return all(map(self._is_deterministic, list(self._targets.values())))
 
+    @property
+    def is_known_deterministic(self) -> bool:
+        """For a plan. Whether a Python test uses a noisy judge shows only once it has run."""
+        return self.deterministic and not any(case.python for case in self.suite.cases)
+
     def is_deterministic(self, subject: Subject) -> bool:
         return self._is_deterministic(self.target_of(subject))
 

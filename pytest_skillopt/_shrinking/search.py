@@ -11,7 +11,7 @@ from pytest_skillopt._coverage.rules import Rule, rules_of
 from pytest_skillopt._coverage.search import Guards, find_guards
 from pytest_skillopt._evaluator import Evaluator, OptimizerModel, Rollout, by_case, draws_of
 from pytest_skillopt._gate.comparison import compare
-from pytest_skillopt._shrinking.cuts import Cut, with_cuts
+from pytest_skillopt._shrinking.cuts import Cut, orphan_of, with_cuts
 from pytest_skillopt._shrinking.tightening import proposed_cuts
 from pytest_skillopt._suites.case import Case
 from pytest_skillopt._suites.settings import Settings
@@ -52,9 +52,10 @@ class Shrinker:
         self._fragile: set[str] = set()
         """The cases that an earlier try broke, which are run first."""
 
-    def shrink(self) -> None:
+    def shrink(self, after_scoring: Callable[[], None] = lambda: None) -> None:
         self._say("scoring the skill")
         runs = self._run(self._seed, self._cases)
+        after_scoring()
         train_runs = [by_case(runs)[case.id][0] for case in self._train]
         self._editor.originals.add(train_runs)
         rules = [rule for rule in self.rules if rule.shown == clean(rule.text)]  # No secret.
@@ -91,7 +92,8 @@ class Shrinker:
         for number in range(1, MOST_TRIES + 1):
             if not groups:
                 return
-            group = groups.popleft()
+            if not (group := self._leaving_no_orphan(groups.popleft())):
+                continue
             self._say(f"trying cuts ({number} of at most {MOST_TRIES} tries)")
             try:
                 skill = with_cuts(self._seed, [*self._kept, *group], self._editor)
@@ -121,6 +123,16 @@ class Shrinker:
             except RefusedError as refusal:
                 cut.edit.status, cut.edit.reason = "refused", str(refusal)
         return [cut for cut in cuts if cut.edit.status == "pending"]
+
+    def _leaving_no_orphan(self, group: Sequence[Cut]) -> list[Cut]:
+        """The last first, since a cut that is refused leaves its rules to those above them."""
+        left = list(group)
+        for cut in sorted(group, key=lambda cut: cut.rules[-1], reverse=True):
+            if orphan := orphan_of(cut, [*self._kept, *left], self.rules):
+                cut.edit.status = "refused"
+                cut.edit.reason = f"it leads into line {orphan.line}, which stays"
+                left.remove(cut)
+        return left
 
     def _why_worse(self, skill: Subject) -> str:
         """Each try is set against the seed, so that small losses cannot add up."""

@@ -93,7 +93,7 @@ def test_an_unfinished_training_is_refused(project, live, skillopt):
     project.model = fails_at_the_end
     assert skillopt("train", "triage").ret != 0
     result = skillopt("adopt", "triage")
-    result.stderr.fnmatch_lines(["*The training is incomplete*"])
+    result.stderr.fnmatch_lines(["*The run is incomplete*"])
     assert (result.ret, live.read_text()) == (1, SEED)
 
 
@@ -101,7 +101,7 @@ def test_a_later_edit_is_never_lost(train, live, skillopt):
     run = train()
     live.write_text(SEED + "Mine.")
     result = skillopt("adopt", run, "--force")
-    result.stderr.fnmatch_lines(["*changed since the training*"])
+    result.stderr.fnmatch_lines(["*changed since the run*"])
     assert (result.ret, live.read_text()) == (2, SEED + "Mine.")
 
     live.write_text(SEED)

@@ -1,5 +1,6 @@
 """`skillopt shrink`, on a scripted model."""
 
+import json
 import random
 import re
 
@@ -154,3 +155,86 @@ def test_with_nothing_held_out_it_refuses_before_any_call(project, suite):
     result = project.run("--skillopt-shrink")
     assert (bool(result.ret), project.requests) == (True, [])
     assert "no case is held out" in result.stdout.str()
+
+
+def test_the_unseen_loss_is_one_that_so_few_cases_could_really_hide(project, suite):
+    project.run("--skillopt-shrink")
+    assert 0.68**8 < 0.05 < 0.69**8
+    assert "8 held-out cases" in (summary := project.report()["summary"])
+    assert "A loss of up to 32 points" in summary
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [
+        "- If mail goes to a VIP\n  - Promise a date\n",
+        "1. If mail goes to a VIP, run\n\n   ```\n   notify\n   ```\n",
+        "When mail goes to a lawyer, never\nsay these:\n\n- Sorry\n",
+        "**If mail goes to a VIP**\n\n| Do | When |\n|---|---|\n| Call | Now |\n",
+    ],
+)
+def test_a_rule_stays_while_another_hangs_on_it(project, suite, kept):
+    spare = f"\nWhat goes to others:\n\n{rule('login')}\n  {rule('crash')}\n"
+    project.suite(skill=f"{SMALLER}\nSome more.\n\n{kept}{spare}")
+    project.run("--skillopt-shrink")
+    assert best(project) == f"{SMALLER}\nSome more.\n\n{kept}"
+
+
+@pytest.mark.parametrize(
+    ("text", "result"),
+    [
+        ("parcel goes to shipping", rule("parcel")),
+        (f"{rule('parcel')}\n- Always", f"{rule('parcel')}\n  - Always"),
+        (f"{rule('parcel')}\n```", WORDY),
+    ],
+)
+def test_a_shorter_text_does_not_run_into_its_neighbours(project, suite, text, result):
+    skill = f"{SEED}\n- Mind these\n  {UNTESTED}\n  {WORDY}\n  - Be kind\n"
+    project.suite(skill=skill)
+    project.model = scripted({WORDY: text})
+    project.run("--skillopt-shrink", preset="quick")
+    assert best(project) == skill.replace(WORDY, result)
+
+
+def test_the_last_mention_of_an_agents_image_stays(project, suite):
+    logo = "- assets/logo.png goes to the top\n"
+    project.write("triage/assets/logo.png", b"\x89PNG\0\xff")
+    project.suite(skill=SKILL + logo)
+    project.traits |= {"agentic": True}
+    project.run("--skillopt-shrink")
+    assert best(project) == f"{SMALLER}\n## Known to all\n\n{logo}"
+
+
+def test_a_template_still_renders_and_holds_the_task_while_rules_are_out(project):
+    tests = [
+        {"vars": {"mail": c["task"]}, "assert": [{"type": "equals", "value": "billing"}]}
+        for c in topic_cases(72)[::4]
+    ]
+    config = {"prompts": ["file://prompt.txt"], "tests": tests}
+    project.write("triage/promptfooconfig.yaml", json.dumps(config))
+    rest = "\n\n{% if mail %}Some mail came.\nIt says: {{mail}}\n{% endif %}\n"
+    project.write("triage/prompt.txt", f"{rule('refund')}\n{rule('login')}{rest}")
+
+    def model(request):
+        if request.purpose != "target":
+            return scripted()(request)
+        assert "about refund" in request.prompt
+        return "billing" if rule("refund") in request.prompt else "unknown"
+
+    project.model, project.traits = model, {"deterministic": True}
+    project.run("--skillopt-coverage")
+    statuses = [each["status"] for each in project.report()["coverage"]]
+    assert statuses == ["guarded", "redundant", "untested", "untested"]
+    project.run("--skillopt-shrink")
+    assert best(project) == rule("refund") + rest
+
+
+def test_the_judge_is_checked_and_never_on_the_test_split(project, suite):
+    grader = {"type": "rubric", "criteria": ["Is professional"]}
+    project.suite(cases=topic_cases(18, grader=grader), skill=SKILL, judge_checks=2)
+    verdict = json.dumps({"verdicts": [{"criterion": 1, "reason": "Yes.", "passed": True}]})
+    project.model = lambda request: verdict if request.purpose == "judge" else scripted()(request)
+    result = project.run("--skillopt-shrink")
+    result.stdout.fnmatch_lines(["*judge check: 2 cases*", "*empty*: Is professional*"])
+    report = project.report()
+    assert set(report["judge"]["checked"]).isdisjoint(report["splits"]["test"])
