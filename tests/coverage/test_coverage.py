@@ -208,6 +208,16 @@ def test_python_tests_guard_rules(project, skillopt):
     assert not project.report()["coverage_details"]["has_opinion"]
 
 
+def test_the_optimizer_reads_no_variant_of_a_held_out_case(project):
+    cases = topic_cases(20)
+    cases[2]["split"] = "test"
+    variant = {"id": "v", "task": "reworded login", "variant_of": "c02"}
+    project.model = knows_logins
+    project.suite(cases=[*cases, topic_cases(3)[2] | variant], skill=RULES)
+    assert project.run("--skillopt-coverage").ret == 0
+    assert "reworded" not in project.asked("coverage")[0].prompt
+
+
 def test_a_skill_with_no_rules_is_refused_before_any_call(project):
     project.suite(cases=topic_cases(2), skill="# Triage\n")
     result = project.run("--skillopt-coverage")

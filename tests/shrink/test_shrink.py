@@ -222,10 +222,10 @@ def test_a_template_still_renders_and_holds_the_task_while_rules_are_out(project
         return "billing" if rule("refund") in request.prompt else "unknown"
 
     project.model, project.traits = model, {"deterministic": True}
-    project.run("--skillopt-coverage")
+    project.run("--skillopt-coverage", "triage/promptfooconfig.yaml")
     statuses = [each["status"] for each in project.report()["coverage"]]
     assert statuses == ["guarded", "redundant", "untested", "untested"]
-    project.run("--skillopt-shrink")
+    project.run("--skillopt-shrink", "triage/promptfooconfig.yaml")
     assert best(project) == rule("refund") + rest
 
 
