@@ -209,13 +209,13 @@ def test_python_tests_guard_rules(project, skillopt):
 
 
 def test_the_optimizer_reads_no_variant_of_a_held_out_case(project):
-    cases = topic_cases(20)
+    cases = topic_cases(18)  # Enough for the splits to leave variants out.
     cases[2]["split"] = "test"
     variant = {"id": "v", "task": "reworded login", "variant_of": "c02"}
     project.model = knows_logins
     project.suite(cases=[*cases, topic_cases(3)[2] | variant], skill=RULES)
     assert project.run("--skillopt-coverage").ret == 0
-    assert "reworded" not in project.asked("coverage")[0].prompt
+    assert {"reworded" in each.prompt for each in project.asked("coverage")} == {False}
 
 
 def test_a_skill_with_no_rules_is_refused_before_any_call(project):
