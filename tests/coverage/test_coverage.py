@@ -211,7 +211,7 @@ def test_python_tests_guard_rules(project, skillopt):
 def test_the_optimizer_reads_no_variant_of_a_held_out_case(project):
     cases = topic_cases(18)  # Enough for the splits to leave variants out.
     cases[2]["split"] = "test"
-    variant = {"id": "v", "task": "reworded login", "variant_of": "c02"}
+    variant = {"id": "v", "task": "reworded login", "origin": "variant:c02"}
     project.model = knows_logins
     project.suite(cases=[*cases, topic_cases(3)[2] | variant], skill=RULES)
     assert project.run("--skillopt-coverage").ret == 0
