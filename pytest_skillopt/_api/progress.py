@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pytest_skillopt._core.places import near
 from pytest_skillopt._library.execution import Execution
 from pytest_skillopt._library.progress import live_progress, status_lines
-from pytest_skillopt._reports.terminal import inert_line
+from pytest_skillopt._reports.terminal import inert_line, labelled
 
 Tick = Callable[[], None]
 
@@ -82,4 +82,7 @@ def _outcome(execution: Execution) -> str:
     [mode] = execution.modes
     assert mode.job.out
     page = near(mode.job.out / "report.html")
-    return inert_line(f"skillopt {mode.suite.name}: {mode.report.verdict}; see {page}")
+    report = mode.report
+    lines = [inert_line(f"skillopt {mode.suite.name}: {report.outcome}; see {page}")]
+    label = "waiting:" if report.paused else "error:"
+    return "\n".join(lines + [labelled(label, error) for error in report.errors[:1]])

@@ -73,7 +73,7 @@ def _mark(arguments: argparse.Namespace, path: Path, report: "Report", folder: P
     from pytest_skillopt._suites.skill import MARKS_NAME
 
     if not (verdicts := verdicts_in(report)):
-        fix = "name a run that graded a `rubric`. Run one again if an older release made it"
+        fix = "only a `rubric` has verdicts: run `skillopt test` on cases with one, and then review"
         raise InputError(Problem(path, "this run holds no verdict of a judge", fix))
     sample, say = list(sample_of(verdicts, arguments.sample)), Terminal().write_line
     names = {verdict.name for verdict, _ in sample}

@@ -15,7 +15,8 @@ class Git:
         self.top = folder
         if (top := self.ask("rev-parse", "--show-toplevel")) is None:
             cause = "the gate compares with an earlier commit, and git finds no repository here"
-            raise InputError(Problem(folder, cause, "check that `git status` works in this folder"))
+            fix = "run `git init` and commit the skill, or check that `git status` works here"
+            raise InputError(Problem(folder, cause, fix))
         self.top = Path(top).resolve()
 
     @property

@@ -55,7 +55,7 @@ class UsageChange(BaseModel):
         base, head = (_FORMATS[self.measure].format(_rounded(n)) for n in (self.base, self.head))
         text = f"{self.measure} per rollout: {base} to {head}"
         if self.base:
-            text += f" ({self.head / self.base - 1:+.0%})"
+            text += f" ({self.head / self.base - 1:+z.0%})"
         if self.over_limit:
             text += f", over `{SETTING_OF[self.measure]}: {self.limit:g}`"
             text += "" if self.exceeded else " but within noise"

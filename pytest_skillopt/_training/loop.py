@@ -42,7 +42,7 @@ USUAL_PAIRS = 5
 _ALL_PASS = "The seed passes every train case, so the optimizer has no failure to learn from."
 _ALL_FAIL = (
     "The seed fails every train case. If that is a surprise, check the graders against a reply "
-    "with --skillopt-probe."
+    "with `skillopt probe`."
 )
 
 

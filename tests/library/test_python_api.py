@@ -318,3 +318,13 @@ pytest_skillopt.evaluate(skill="Route it.", cases={topic_cases(2)}, target=lambd
 assert "_pytest" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], env={}, check=True)
+
+
+def test_a_paused_training_names_the_request_that_waits(project, capfd):
+    project.suite(cases=topic_cases(12), skill=SEED)
+    report = skillopt.train("triage", target=topic_model, optimizer="handoff")
+    [request] = project.path.glob(".skillopt/handoff/*.request.md")
+    printed = capfd.readouterr().err
+    assert report.verdict == "incomplete"
+    assert "triage: paused" in printed
+    assert request.name in printed
