@@ -226,16 +226,16 @@ class MergeBase:
 
 def _link(source: Path, place: Path) -> bool:
     """Whether it could. On Windows a symlink needs special rights, which a junction does not."""
-    if sys.platform != "win32":
-        place.symlink_to(source)
-        return True
-    from _winapi import CreateJunction
+    if sys.platform == "win32":
+        from _winapi import CreateJunction
 
-    with suppress(OSError):  # Only NTFS has junctions, and only to folders.
-        if source.is_dir():
-            CreateJunction(str(source), str(place))
-            return True
-    return False
+        with suppress(OSError):  # Only NTFS has junctions, and only to folders.
+            if source.is_dir():
+                CreateJunction(str(source), str(place))
+                return True
+        return False
+    place.symlink_to(source)
+    return True
 
 
 def _copy(source: Path, target: Path) -> None:

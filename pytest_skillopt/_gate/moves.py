@@ -1,7 +1,6 @@
 """Which of the base's suites each of today's folders continues, whatever it is called now."""
 
 import difflib
-import os
 import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
@@ -19,6 +18,7 @@ from pytest_skillopt._case_files import (
 from pytest_skillopt._case_layouts import LIKELY_PATH
 from pytest_skillopt._core.errors import InputError
 from pytest_skillopt._core.files import read_text
+from pytest_skillopt._core.places import relative_path
 from pytest_skillopt._gate.changes import read_lines
 from pytest_skillopt._gate.merge_base import MergeBase
 from pytest_skillopt._suites import frontmatter
@@ -88,7 +88,7 @@ class Moves:
         root, was = self._place(self._root), self._place(folder)
         with suppress(InputError):
             then = Config(promptfoo_configs_in(was)[0], root, was).subject_files
-            now = {n: self._root / os.path.relpath(p, root) for n, p in then.items() if p.is_file()}
+            now = {n: self._root / relative_path(p, root) for n, p in then.items() if p.is_file()}
             if now and all(map(Path.is_file, now.values())):
                 return then | now
         return {}

@@ -44,7 +44,7 @@ def test_a_recurring_correction_is_staged_adopted_not_proposed_again_and_undone(
     for text in (f"+ {RULE}", CORRECTION[:50], "now passes: Write a", "0 -> 2 of 2", "Adopt: "):
         assert text in night.out
     assert len(night.out.splitlines()) <= 24
-    assert night.out in (folder / "report.md").read_text()
+    assert night.out in (folder / "report.md").read_text("utf-8")
     assert "1 edit, staged" in sleep("status", project).out
 
     assert sleep("adopt", project).code == 0
