@@ -9,7 +9,7 @@ import sysconfig
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_skillopt._backends.vendors import HOSTED
+from pytest_skillopt._backends.vendors import HOSTED, Vendor
 from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import InputError, Problem, SkilloptError
 from pytest_skillopt._core.files import read_text, write_atomically
@@ -74,7 +74,7 @@ def load_saved_variables() -> None:
 
 def missing_keys(config: Config) -> Iterator[str]:
     saved = {name for name, value in saved_variables().items() if value}
-    for vendor in dict.fromkeys(filter(None, (HOSTED.get(s.service) for s in _specs(config)))):
+    for vendor in _vendors(config):
         keys = vendor.key_variables
         needed = [name for name in keys if os.environ.get(name)] or ([] if vendor.chain else keys)
         names = list(needed[:1]) if saved.isdisjoint(keys) else []
@@ -83,6 +83,17 @@ def missing_keys(config: Config) -> Iterator[str]:
         for name in names:
             cause = f"a scheduled night lacks your shell's variables, and needs {name}"
             yield f"{cause}\n    fix: put the line {name}=VALUE {_IN_ENV_FILE}"
+
+
+def unchecked_logins(config: Config) -> Iterator[str]:
+    """Trying a cloud's chain of credentials would need the network."""
+    known = {name for name, value in (saved_variables() | os.environ).items() if value}
+    for vendor in _vendors(config):
+        if vendor.chain and known.isdisjoint(vendor.key_variables):
+            yield (
+                f"{vendor.name} has no key, so a night needs {vendor.chain}, which was not "
+                f"checked. Put a key, or any variable that the login needs, {_IN_ENV_FILE}"
+            )
 
 
 def agents_to_check(config: Config) -> list[str]:
@@ -97,6 +108,10 @@ def check_command(config: Config, result: Path) -> list[str]:
 
 def _specs(config: Config) -> list[ModelSpec]:
     return list(filter(None, (config.spec, config.optimizer_spec)))
+
+
+def _vendors(config: Config) -> list[Vendor]:
+    return list(dict.fromkeys(filter(None, (HOSTED.get(s.service) for s in _specs(config)))))
 
 
 def _problems(project: Path, services: Sequence[str]) -> Iterator[str]:

@@ -47,6 +47,8 @@ class Scheduler:
         entry = write(self.config, options, hour, minute)
         if self.config.is_mock:
             self.redactor.warn("mock calls no model, so Sleep will learn nothing; give --backend")
+        for doubt in background.unchecked_logins(self.config):
+            self.redactor.warn(doubt)
         return entry.removesuffix("\n")
 
     def warn_of_missing_keys(self) -> None:

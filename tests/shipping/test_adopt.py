@@ -138,7 +138,7 @@ def test_a_report_cannot_choose_another_file(project, train, skillopt, tmp_path)
     run = train()
     report = json.loads(project.out("training.json").read_bytes())
     for other in (project.path / "setup.py", tmp_path / "SKILL.md"):
-        other.write_text(SEED)
+        other.write_bytes(SEED.encode())
         project.out("training.json").write_text(json.dumps(report | {"skill": str(other)}))
         assert (skillopt("adopt", run, "--force").ret, other.read_text()) == (2, SEED)
     assert skillopt("adopt", run, "--skill", other).ret == 0

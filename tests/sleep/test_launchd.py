@@ -125,6 +125,7 @@ def test_under_cron_a_missing_login_is_a_warning(tmp_path, mac, monkeypatch):
 
 
 def test_an_apis_key_and_address_must_be_saved_for_the_night(tmp_path, monkeypatch):
+    assert "has no key" in sleep("schedule", tmp_path, "--print", "--backend", "anthropic").err
     monkeypatch.setenv("ANTHROPIC_API_KEY", TOKEN)
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
     result = sleep("schedule", tmp_path, "--yes", "--backend", "anthropic")
