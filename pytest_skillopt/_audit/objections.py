@@ -90,8 +90,8 @@ def _weigh_scores(
     if before is None or after is None or gain is None:
         found.cautions.append("The gain is unconfirmed: there is no test score.")
         return
-    found.scores = f"from {before:.2f} to {after:.2f}: {gain}"
-    shrinking = trained.report.shrinking
+    shrinking = trained.report.shrinking  # Its summary has a stricter bound than the interval.
+    found.scores = f"from {before:.2f} to {after:.2f}" + ("" if shrinking else f": {gain}")
     if round((gain.mean + shrinking.margin) if shrinking else after - before, 9) < 0:
         found.refusals.append(f"The test score fell {found.scores}.")
     elif not (shrinking or gain.beyond_noise):

@@ -135,7 +135,7 @@ def test_the_trigger_is_reported_as_it_happened_when_the_task_names_the_skill(bu
     assert response.skill_triggered == ("Always say Ahoy" in server.turns[0].text)
 
 
-@pytest.mark.parametrize("prompt", ["/compact now", "--help", "$HOME @in.txt", "!echo hi"])
+@pytest.mark.parametrize("prompt", ["/compact now", "--help $HOME @in.txt", "!echo hi"])
 def test_a_task_stays_text(build, server, prompt):
     response = build().complete(task(prompt, files={"in.txt": File(b"file's content")}))
     assert response.text == "Done."
