@@ -94,7 +94,8 @@ def _no_longer_named(seed: Subject, skill: Subject, removed: str) -> set[str]:
         }
         for each in (seed, skill)
     )
-    return (before - after - seed.prompts.keys() - set(filter(is_code, before))) | {
+    unreached = {file for file in before - after - seed.prompts.keys() if not is_code(file)}
+    return unreached | {
         file
         for file in {*seed.texts, *seed.files} - seed.prompts.keys()
         if mentions(removed, file)

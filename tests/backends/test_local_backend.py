@@ -108,10 +108,10 @@ def test_a_real_reply(local):
 @pytest.mark.slow
 def test_a_reply_does_not_depend_on_its_batch_mates_or_the_cache(local):
     alone = []
-    for asked in REQUESTS:
+    for asked in REQUESTS[1::3]:  # Each loads the model anew, so only some are tried alone.
         with closing(local()) as backend:
             alone.append(backend.complete(asked))
-    assert together(local(), REQUESTS) == alone
+    assert together(local(), REQUESTS)[1::3] == alone
 
 
 @pytest.mark.slow
