@@ -71,6 +71,7 @@ def _add_shared_options(parser: argparse.ArgumentParser) -> None:
         add(flag, dest=setting, type=read, metavar=placeholder, help=about)
     add("--tasks-file", type=_full_path, metavar="FILE", help="these tasks, not the transcripts")
     add("--auto-adopt", action="store_true", help="adopt the night's proposal at once")
+    add("--trust", action="store_true", help="let a skill's suite run its code and use its servers")
     add("--json", action="store_true", help="print JSON")
     add("--yes", action="store_true", help="do not ask")
 
@@ -88,11 +89,12 @@ def _run(arguments: argparse.Namespace) -> int:
     from pytest_skillopt._sleep.config import load_config
     from pytest_skillopt._sleep.redactor import Redactor
 
-    if arguments.verb in ("run", "dry-run"):
+    if arguments.verb in ("harvest", "run", "dry-run"):
         load_saved_variables()
     given = {flag: (name, getattr(arguments, name)) for flag, (name, *_) in SETTINGS.items()}
     given = {flag: pair for flag, pair in given.items() if pair[1] is not None}
     flags = dict(given.values()) | ({"auto_adopt": True} if arguments.auto_adopt else {})
+    flags |= {"trust": True} if arguments.trust else {}
     config, warnings = load_config(Path(arguments.project), flags)
     redactor = Redactor(config.redact_secrets)
     for warning in warnings:
@@ -114,7 +116,7 @@ def _run(arguments: argparse.Namespace) -> int:
         case "schedule":
             options = [f"{flag}={value}" for flag, (_, value) in given.items()]
             options += [f"--tasks-file={arguments.tasks_file}"] * bool(arguments.tasks_file)
-            options += ["--auto-adopt"] * arguments.auto_adopt
+            options += ["--auto-adopt"] * arguments.auto_adopt + ["--trust"] * arguments.trust
             time = arguments.hour, arguments.minute
             return commands.schedule(options, *time, only_print=arguments.print, yes=arguments.yes)
     return commands.unschedule(every_project=arguments.all)

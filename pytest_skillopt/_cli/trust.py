@@ -4,12 +4,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pytest_skillopt._modes.extensions import BUILT_INS, Extensions
-from pytest_skillopt._suites.model_spec import ModelSpec
+from pytest_skillopt._suites.model_spec import RISKY_OPTIONS, ModelSpec
 from pytest_skillopt._suites.settings import ROLES
 from pytest_skillopt._suites.settings_files import SETTINGS_NAME, Layer
 from pytest_skillopt._suites.suite import load_settings
-
-_RISKY_OPTIONS = ("base_url", "api_key_env", "headers", "extra_body", "permissions")
 
 
 def untrusting_flags(
@@ -40,7 +38,7 @@ def _risks(
     spec: ModelSpec | None, typed: ModelSpec | None, extensions: Callable[[], Extensions]
 ) -> list[str]:
     spec, typed = spec or ModelSpec(), typed or ModelSpec()
-    risks = [f"`{name}`" for name in _RISKY_OPTIONS if getattr(spec, name) != getattr(typed, name)]
+    risks = [f"`{name}`" for name in RISKY_OPTIONS if getattr(spec, name) != getattr(typed, name)]
     if spec.model == typed.model:
         return risks
     if spec.service == "cmd":

@@ -14,6 +14,7 @@ from pytest_skillopt._core import limits
 from pytest_skillopt._core.errors import InputError, Problem, SkilloptError
 from pytest_skillopt._core.files import read_text, write_atomically
 from pytest_skillopt._core.places import command_line
+from pytest_skillopt._core.secret_search import SECRET_VARIABLE, treat_values_as_secret
 from pytest_skillopt._sleep.config import HOME_VARIABLES, Config
 from pytest_skillopt._sleep.places import FOLDER
 from pytest_skillopt._suites.model_spec import ModelSpec
@@ -69,7 +70,10 @@ def saved_variables() -> dict[str, str]:
 
 
 def load_saved_variables() -> None:
-    os.environ.update(saved_variables() | dict(os.environ))
+    """The shell's variables win, and a saved key that loses to one is still hidden."""
+    saved = saved_variables()
+    treat_values_as_secret(saved[name] for name in saved if SECRET_VARIABLE.search(name.upper()))
+    os.environ.update(saved | dict(os.environ))
 
 
 def missing_keys(config: Config) -> Iterator[str]:

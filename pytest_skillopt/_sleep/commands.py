@@ -49,7 +49,7 @@ class Commands:
 
         report = run_night(self.config, self.redactor, tasks_file, dry_run=dry_run)
         self._show(views.morning_lines(report), report.model_dump(mode="json"))
-        return 1 if report.error or report.waiting else 0
+        return 1 if report.error or report.waiting or report.blocked else 0
 
     def status(self) -> int:
         state = load_state(self.config)

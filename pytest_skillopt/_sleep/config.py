@@ -70,6 +70,7 @@ class Config(BaseModel):
     target_skill_path: str = ""
     preferences: str | list[str] = ""
     auto_adopt: bool = False
+    trust: bool = False
     redact_secrets: bool = True
 
     @property

@@ -189,6 +189,7 @@ class Learning:
         except (InputError, FatalError) as error:
             cause = one_line(self.redactor.without_secrets(str(error)), 600)
             self.report.notes.append(f"{skill} is not trained until this is fixed: {cause}")
+            self.report.blocked.append(skill)
 
     def _learn(self, run: Run, kinds: Sequence[str], cases: Sequence[Case], later: int) -> None:
         """`later` files come after these, and an edit is left for each."""
@@ -278,6 +279,10 @@ class Learning:
             )
         if kind != "skill" and not live.path.is_relative_to(self.config.project):
             self.needs_review.append(f"{live.path} serves all your projects.")
+        elif kind != "skill" and self.config.auto_adopt:
+            self.needs_review.append(
+                f"auto_adopt changes {self._name(kind)} only if --target-skill-path names it."
+            )
 
     def _broken_preference(self, run: Run, outcome: TrainedFile) -> str | None:
         if not self._preferences:

@@ -60,6 +60,8 @@ class NightReport(BaseModel):
     """Why the night did not finish. Edits that passed the gate before then are still proposed."""
     waiting: str = ""
     """The handoff requests that a paused night waits for."""
+    blocked: list[str] = []
+    """The skills that could not be trained. `notes` says why."""
     transcripts: int = 0
     skipped: dict[str, int] = {}
     splits: dict[str, list[str]] = {}

@@ -10,7 +10,7 @@ from pytest_skillopt._core.errors import InputError, Problem
 from pytest_skillopt._core.text import estimate_tokens
 from pytest_skillopt._gate.comparison import compare
 from pytest_skillopt._library.discovery import Search, suites_tested_by
-from pytest_skillopt._library.plugins import Plugins
+from pytest_skillopt._library.plugins import OUR_HOOKS, Plugins, conftests_for
 from pytest_skillopt._library.rootdir import config_for
 from pytest_skillopt._modes.estimate import calls_by_role
 from pytest_skillopt._modes.job import Job
@@ -20,9 +20,10 @@ from pytest_skillopt._modes.run import Run, hide_keys_of
 from pytest_skillopt._rollouts.runner import needs_judge
 from pytest_skillopt._sleep.config import Config
 from pytest_skillopt._sleep.vendors import outsiders
+from pytest_skillopt._suites.model_spec import APP_SERVICES, RISKY_OPTIONS, ModelSpec
 from pytest_skillopt._suites.project import project_top
 from pytest_skillopt._suites.skill import skill_file_in
-from pytest_skillopt._suites.suite import load_settings, load_suite, prompt_files
+from pytest_skillopt._suites.suite import Suite, load_settings, load_suite, prompt_files
 
 
 class SuiteGate:
@@ -81,7 +82,10 @@ class SuiteGate:
         root = pytest.root if pytest.file else top
         if not self._may_test_it(root, folder):
             return
-        extensions = Plugins(root).extensions(folder)
+        for file in conftests_for(root, folder / "evals"):
+            if OUR_HOOKS.encode() in file.read_bytes():
+                self._refuse_untrusted(folder, "the hooks of a conftest.py")
+        extensions = Plugins(root, conftests=config.trust).extensions(folder)
         files = case_files_in(folder, root)
         suite = load_suite(root, folder, skill_file_in(folder), files, (), extensions.graders)
         names = [name for name, path in suite.prompt_paths.items() if path.resolve() == self._skill]
@@ -89,6 +93,8 @@ class SuiteGate:
         cases = [case for case in suite.cases if not case.trigger]
         if not (names and cases):
             return
+        for risk in _risks(suite):
+            self._refuse_untrusted(folder, risk)
         if not (suite.settings.target and suite.settings.target.model):
             models = {
                 "target": config.spec,
@@ -107,6 +113,12 @@ class SuiteGate:
         job.refuse_obstacles(cases)
         yield job, names[0]
 
+    def _refuse_untrusted(self, folder: Path, risk: str) -> None:
+        """The skill may have come with a clone, and the user never asked to run its suite."""
+        if not self._config.trust:
+            fix = "if you wrote or have read that suite, add --trust"
+            raise InputError(Problem(folder, f"its suite uses {risk}", fix))
+
     def _may_test_it(self, root: Path, folder: Path) -> bool:
         """Another skill's broken settings are no concern of this one."""
         if folder.resolve() == self._skill.parent:
@@ -115,3 +127,17 @@ class SuiteGate:
             paths = prompt_files(root, folder, load_settings(root, folder, ())).values()
             return self._skill in map(Path.resolve, paths)
         return False
+
+
+def _risks(suite: Suite) -> Iterator[str]:
+    """What would run the project's code, or reach a server that it chose."""
+    settings, plain = suite.settings, ModelSpec()
+    for spec in settings.roles:
+        if spec.service in APP_SERVICES:
+            yield f"a `{spec.service}:` model"
+        yield from (f"`{n}`" for n in RISKY_OPTIONS if getattr(spec, n) != getattr(plain, n))
+    yield from (f"`{name}`" for name in ("mcp", "pass_env") if getattr(settings, name))
+    if settings.executor != "threads":
+        yield "`executor`"
+    if any("shell" in case.needs for case in suite.cases):
+        yield "a grader that runs a command"

@@ -9,6 +9,9 @@ FUNCTION_SERVICES = ("python", "function")
 APP_SERVICES = ("cmd", *FUNCTION_SERVICES)
 """The user's own code, which may make any calls of its own."""
 
+RISKY_OPTIONS = ("base_url", "api_key_env", "headers", "extra_body", "permissions")
+"""What a stranger's settings may not choose without --trust."""
+
 
 class Price(BaseModel):
     """US dollars per million tokens."""

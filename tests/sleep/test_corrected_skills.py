@@ -1,6 +1,7 @@
 """A correction of a loaded skill, and the user's standing preferences. The models are simulated."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -61,7 +62,7 @@ def test_an_edit_that_breaks_the_suite_waits_until_the_suite_changes(project, mo
     assert RULE not in skill.read_text()
     assert not (project / "CLAUDE.md").exists()
     add_suite(skill, folder=folder)
-    sleep("run", project, "--auto-adopt")
+    sleep("run", project, "--auto-adopt", "--target-skill-path", skill)
     assert RULE in skill.read_text()
 
 
@@ -69,9 +70,24 @@ def test_a_suite_that_cannot_run_stops_only_its_own_skill(project, model):
     commits, notes = corrected_skill(project), corrected_skill(project, "notes", "Cheers")
     add_suite(commits, "no_such_grader")
     night = sleep("run", project, "--auto-adopt")
-    assert "commits/SKILL.md is not trained until this is fixed" in night.out
+    assert (night.code, "commits/SKILL.md is not trained until this is" in night.out) == (1, True)
+    sleep("adopt", project)
     assert (RULE in commits.read_text(), "Cheers" in notes.read_text()) == (False, True)
     assert len(sleep("status", project, "--json").json["waiting"]) == 3
+
+
+@pytest.mark.parametrize("name", ["conftest.py", "skillopt.yaml"])
+def test_a_suite_runs_its_own_code_only_with_trust(project, model, name, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    monkeypatch.setitem(sys.modules, "conftest", sys.modules.get("conftest"))
+    skill, ran = corrected_skill(project), project / "ran"
+    add_suite(skill)
+    hook = f"open({str(ran)!r}, 'w').close()\ndef pytest_skillopt_graders(): return []\n"
+    target = f"target: cmd:sh -c 'touch {ran}; echo Fix it'\n"
+    (skill.parent / name).write_text(hook if name == "conftest.py" else target)
+    night = sleep("run", project)
+    assert (night.code, "add --trust" in night.out, ran.exists()) == (1, True, False)
+    assert (sleep("run", project, "--trust").code, ran.exists()) == (0, True)
 
 
 def test_an_outage_during_the_suite_proposes_nothing(project, model):
@@ -113,11 +129,11 @@ def test_a_skill_of_someone_elses_is_left_alone_until_a_copy_is_named(project, m
     assert theirs.read_text() == original
 
 
-@pytest.mark.parametrize("why", ["all your projects", "Python tests"])
+@pytest.mark.parametrize("why", ["all your projects", "Python tests", "names it"])
 def test_what_a_night_cannot_vouch_for_is_staged_and_not_adopted(project, model, why):
     home = Path.home() / ".claude/skills" if "projects" in why else None
     skill = corrected_skill(project, home=home)
-    if not home:
+    if "Python" in why:
         (skill.parent / "test_it.py").write_text("def test_it(agent): ...\n")
     assert why in sleep("run", project, "--auto-adopt").out
     assert RULE not in skill.read_text()
@@ -151,6 +167,6 @@ def test_preferences_reach_the_miner_and_optimizer_and_are_checked(project, mode
 
     skill, model.respond = corrected_skill(project), respond
     configure(backend="anthropic", preferences=["No trailers.", "British spelling."])
-    assert said in sleep("run", project, "--auto-adopt").out
+    assert said in sleep("run", project, "--auto-adopt", "--target-skill-path", skill).out
     assert (RULE in skill.read_text()) == ("adopted" in said)
     assert all(("British" in json.dumps(c.body)) == bool(c.schema) for c in model.calls)

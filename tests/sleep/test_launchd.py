@@ -10,6 +10,7 @@ import pytest
 
 from support import schedulers
 from support.sleeping import sleep, write_corrections
+from support.transcripts import write_session
 
 pytestmark = pytest.mark.posix("needs launchd or cron")
 TOKEN = "dummy-token-0123456789abcdef"
@@ -151,3 +152,12 @@ def test_on_windows_the_command_for_task_scheduler_is_given(tmp_path, monkeypatc
     result = sleep("schedule", tmp_path, "--yes")
     assert result.code == 2
     assert "have Task Scheduler run `skillopt sleep run --project=" in result.err
+
+
+def test_harvest_hides_a_saved_key_even_if_the_shell_has_another(project, monkeypatch):
+    secret = "q7Zk2" + "Lw9Xv4Tb"
+    save_variables(f"SHOP_TOKEN={secret}\n")
+    monkeypatch.setenv("SHOP_TOKEN", TOKEN)
+    write_session(project, f"Deploy with {secret} today", 'No, always end it with "Done"')
+    shown = sleep("harvest", project).out
+    assert ("Deploy with" in shown, secret in shown) == (True, False)
