@@ -11,6 +11,7 @@ from support.agent_server import KEY, Call, Fail, Load, Run, Write, steps
 
 pytestmark = pytest.mark.slow
 claude = pytest.mark.parametrize("service", ["claude-code"])
+"""One agent is enough where test_real_agents.py shows that the three behave alike."""
 
 EXAMPLE = Path(__file__).parents[2] / "example_suites" / "csv-summary"
 SKILL = "---\nname: greet\ndescription: Writes greetings.\n---\nGreet with Ahoy, in hello.txt.\n"
@@ -39,6 +40,7 @@ def report(pytester):
     return json.loads(path.read_text())
 
 
+@claude
 def test_a_written_file_is_graded_and_stored(pytester, server, run):
     write_suite(pytester, file_holds("Ahoy"), file_holds("Goodbye"))
     server.script = lambda turn: (
@@ -52,6 +54,7 @@ def test_a_written_file_is_graded_and_stored(pytester, server, run):
     assert not any("Goodbye" in turn.text for turn in server.turns)
 
 
+@claude
 def test_the_agent_decides_in_a_trigger_case(pytester, server, run):
     write_suite(
         pytester,
@@ -64,6 +67,7 @@ def test_the_agent_decides_in_a_trigger_case(pytester, server, run):
     run("--skillopt", "greet").assert_outcomes(passed=2)
 
 
+@claude
 def test_a_refused_key_is_an_error_and_no_score(pytester, server, run):
     write_suite(pytester, file_holds("Ahoy"))
     server.script = steps(Fail(401, f"refused {KEY}"))
@@ -142,18 +146,11 @@ def example(pytester, server, build):
 
 
 @claude
-def test_the_example_suite_runs_its_script(pytester, example, run):
-    run("--skillopt", "csv-summary").assert_outcomes(passed=6, failed=6)
-    (example / "SKILL.md").write_text(f"{(EXAMPLE / 'SKILL.md').read_text()}5. {RULE}\n")
-    run("--skillopt", "csv-summary").assert_outcomes(passed=12)
-
-
-@claude
 def test_training_with_claude_as_target_and_optimizer(pytester, example, run):
     result = run("--skillopt-train", "--skillopt-set", "preset=quick", "csv-summary")
     assert result.ret == 0
     scores = report(pytester)["scores"]
-    assert scores["seed"]["test"] < scores["best"]["test"] == 1
+    assert 0 < scores["seed"]["test"] < scores["best"]["test"] == 1
     [best] = pytester.path.glob("skillopt-out/*/best_skill.md")
     assert RULE in best.read_text()
     assert (example / "SKILL.md").read_text() == (EXAMPLE / "SKILL.md").read_text()

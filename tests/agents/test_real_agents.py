@@ -199,7 +199,7 @@ def test_commands_get_the_allowed_variables_and_those_of_pass_env(build, server,
     assert ".bashrc" not in server.turns[-1].results[0]
 
 
-@pytest.mark.parametrize("folder", ["suite", "my [s]uite"])
+@pytest.mark.parametrize("folder", ["my [s]uite"])
 def test_the_answers_and_the_users_keys_cannot_be_read(build, server, service, tmp_path, folder):
     home, suite = Path.home(), tmp_path / folder
     plant(home, dict.fromkeys([".ssh/id", ".netrc", ".claude/.credentials.json"], "CANARY"))

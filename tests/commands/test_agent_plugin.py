@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sysconfig
 from importlib.metadata import version
 from pathlib import Path
 
@@ -170,6 +171,7 @@ def test_claude_code_validates_and_loads_it(install, server):
 @pytest.mark.slow
 def test_claude_code_runs_the_hook_and_an_editors_session_is_harvested(install, monkeypatch):
     install("claude-code")
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=":")  # The hook's command.
     monkeypatch.setenv("CLAUDE_CODE_ENTRYPOINT", "claude-vscode")
     monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "dummy")  # There, a key needs approval first.
     monkeypatch.setenv("CLAUDE_CODE_SESSIONEND_HOOKS_TIMEOUT_MS", "30000")  # For a busy machine.

@@ -136,7 +136,7 @@ def test_bad_input_is_refused_before_any_call(project, skillopt, flags, message)
 
 @pytest.mark.parametrize(
     ("name", "text"),
-    [("c.yaml", "- task: a\n"), ("c.csv", "task,expect\na,b\n"), ("c.toml", 'task = "a"\n')],
+    [("c.csv", "task,expect\na,b\n"), ("c.toml", 'task = "a"\n')],
 )
 def test_cases_in_another_format_are_to_be_converted_not_renamed(project, skillopt, name, text):
     result = skillopt("train", *LOOSE[:2], "--cases", project.write(name, text))

@@ -1,5 +1,6 @@
 """The package as a user gets it: built from the sdist, and installed outside the checkout."""
 
+import inspect
 import json
 import os
 import shlex
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support.project import rule, topic_cases
+from support.project import TOPICS, rule, topic_cases, topic_model
 
 pytestmark = pytest.mark.slow
 
@@ -21,10 +22,11 @@ PIP_ENVIRONMENT = {
     for name, value in os.environ.items()
     if name.upper().startswith(("PIP_", "XDG_", "HOME")) or name.upper().endswith("_PROXY")
 }
-MODEL = """
-import json, sys, types
-sys.path.insert(0, sys.argv[1])
-from support.project import topic_model
+MODEL = f"""
+import json, re, sys, types
+TOPICS = {TOPICS}
+{inspect.getsource(rule)}
+{inspect.getsource(topic_model)}
 print(topic_model(types.SimpleNamespace(**json.load(sys.stdin))))
 """
 
@@ -57,7 +59,8 @@ def test_the_wheel_holds_every_prompt_template_and_schema_and_nothing_else(wheel
 
 
 def test_a_fresh_install_trains(wheel, tmp_path, monkeypatch):
-    monkeypatch.delenv("PYTHONPATH", raising=False)
+    for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE"):
+        monkeypatch.delenv(name, raising=False)
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     programs = tmp_path / "venv/bin"
     run(programs / "pip", "install", "--no-compile", wheel, env=os.environ | PIP_ENVIRONMENT)
@@ -67,7 +70,7 @@ def test_a_fresh_install_trains(wheel, tmp_path, monkeypatch):
     Path("prompt.md").write_text("Name the queue.\n")
     Path("tickets.jsonl").write_text("\n".join(map(json.dumps, topic_cases(24))))
     Path("model.py").write_text(MODEL)
-    model = shlex.join([str(programs / "python"), "model.py", str(CHECKOUT / "tests")])
+    model = shlex.join([str(programs / "python"), "model.py"])
 
     where = run(programs / "python", "-c", "import pytest_skillopt as p; print(p.__file__)")
     assert where.startswith(str(tmp_path))

@@ -8,7 +8,7 @@ import pytest
 
 from pytest_skillopt._sleep.checkouts import with_checkouts
 from pytest_skillopt._suites.case import Case
-from support.agent_server import PROGRAMS, AgentServer, Call
+from support.agent_server import AgentServer, Call
 from support.sleeping import RULE, configure, sleep
 
 
@@ -46,7 +46,7 @@ def test_fresh_outside_a_repository_is_refused_before_any_call(project, model, t
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("service", PROGRAMS)
+@pytest.mark.parametrize("service", ["claude-code", "codex"])  # One for each memory file.
 def test_a_fresh_night_learns_in_worktrees_and_leaves_none(
     project, commits, tasks_file, service, monkeypatch
 ):

@@ -4,7 +4,7 @@ import pytest
 
 from support.project import topic_cases
 
-UNREAD = ["evals/trigger-cases.json", "evals/late-refund/case.yaml", "evals/more/cases.jsonl"]
+UNREAD = ["evals/routing.json", "evals/late-refund/checks.yaml", "evals/more/cases.jsonl"]
 
 
 def write(project, names, folder="triage"):
