@@ -27,7 +27,10 @@ def add_suite(skill, kind="contains_all", text="Fix it", folder=None):
     ((folder or skill.parent) / "cases.jsonl").write_text(json.dumps(case) + "\n")
 
 
-def test_each_skill_learns_its_own_correction_and_all_is_adopted_and_undone(project, model):
+def test_each_skill_learns_its_own_correction_and_all_is_adopted_and_undone(
+    project, model, monkeypatch
+):
+    monkeypatch.chdir(project)  # The working folder decides where `evaluate` writes its report.
     commits, notes = corrected_skill(project), corrected_skill(project, "notes", "Cheers")
     add_suite(commits)
     before = files_under(project / ".claude")
