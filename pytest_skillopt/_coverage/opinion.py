@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import TypeVar
 
 from pydantic import BaseModel
 
@@ -15,9 +14,8 @@ from pytest_skillopt._evaluator import OptimizerModel, Question, Rollout
 from pytest_skillopt._suites.case import Case, spec_of
 from pytest_skillopt._suites.skill import Subject
 from pytest_skillopt._training.evidence import Evidence, Fit
+from pytest_skillopt._training.schedule import chunks
 from skillopt_graders.internal import object_in, object_schema
-
-T = TypeVar("T")
 
 _RULES_AT_ONCE, _CASES_AT_ONCE = 40, 20
 _NUMBER = {"type": "integer"}
@@ -47,8 +45,8 @@ def exercised_rules(
     shown = [case.id for case in cases if case.id in passing]
     questions = [
         _question(model, subject, rules, [guards.passes[name] for name in names])
-        for rules in _batches(guards.unguarded, _RULES_AT_ONCE)
-        for names in _batches(shown, _CASES_AT_ONCE)
+        for rules in chunks(guards.unguarded, _RULES_AT_ONCE)
+        for names in chunks(shown, _CASES_AT_ONCE)
     ]
     found: dict[Rule, set[str]] = {}
     for answer in model.ask_all(questions):
@@ -65,10 +63,6 @@ def exercised_rules(
 def most_questions(rules: int, cases: int) -> int:
     """A reply that cannot be read is asked for once more."""
     return 2 * math.ceil(rules / _RULES_AT_ONCE) * math.ceil(cases / _CASES_AT_ONCE)
-
-
-def _batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def _question(

@@ -77,9 +77,8 @@ def baseline_of(
     target = settings.target if settings.target and settings.target.model else rules.target
     settings = settings.model_copy(update={"watch": rules.watch, "target": target})
     runs_code = suite.subject.sources or settings.mcp or _judge_is_app(settings)
-    if rules.watch or target != rules.target or runs_code:
-        base.copy_all()
-    if any(case.template for case in suite.all_cases):  # Its config may name any file.
+    has_templates = any(case.template for case in suite.all_cases)  # A config may name any file.
+    if rules.watch or target != rules.target or runs_code or has_templates:
         base.copy_all()
     base.copy((was / name).resolve() for name in settings.skill)
 

@@ -17,6 +17,7 @@ from pytest_skillopt._reports.folder import (
 )
 from pytest_skillopt._reports.report import Report, total_cost
 from pytest_skillopt._reports.runs import KEPT_PATTERN, is_kept_folder, kept_folder
+from pytest_skillopt._reports.tables import aligned
 from pytest_skillopt._reports.terminal import inert_line
 from skillopt_graders.internal import lock
 
@@ -42,8 +43,7 @@ def table(folder: Path, runs: Mapping[Path, Report]) -> Iterator[str]:
         rows.append(
             (started, report.mode, report.outcome, _score(report), phrases.dollars(cost), place)
         )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return (inert_line("  ".join(map(str.ljust, row, widths)).rstrip()) for row in rows)
+    return map(inert_line, aligned(rows))
 
 
 def prune(folder: Path, before: float) -> int:

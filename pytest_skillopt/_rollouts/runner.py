@@ -248,9 +248,7 @@ class Runner:
             )
         texts = [subject.instructions, "" if backend.agentic else subject.chat_prompt]
         skill_files = subject.sent_references | subject.sent_prompts
-        if not (
-            subject.name or subject.text
-        ):  # No skill. An app still looks its prompts up by name.
+        if subject.is_no_skill:  # An app still looks its prompts up by name.
             skill_files = dict.fromkeys(self.suite.subject.prompts, "")
         return Request(
             purpose="target",

@@ -22,6 +22,7 @@ from pytest_skillopt._suites.readers.record import IdMaker
 from pytest_skillopt._suites.readers.strict_json import find_flaw
 from pytest_skillopt._suites.skill import Subject
 from pytest_skillopt._suites.splits import same_task_key
+from pytest_skillopt._training.schedule import chunks
 from skillopt_graders import Grader, GraderError
 from skillopt_graders.internal import SpecError, object_in, object_schema, parse_grader
 
@@ -65,7 +66,7 @@ def draft_for_rules(
     system = render_prompt(__package__, "draft", judged=judged)
     material = Material(skill, existing, room_for(model, system) - _TOKENS_FOR_RULES, shown)
     drafts = _Drafts(model.backend.spec.service, judged, existing)
-    batches = [rules[n : n + RULES_AT_ONCE] for n in range(0, len(rules), RULES_AT_ONCE)]
+    batches = chunks(rules, RULES_AT_ONCE)
     ask = partial(render_prompt, __package__, "draft_for_rules", material=material, tasks=[])
     schema = _reply_schema(judged, rule={"type": "integer"})
     questions = [

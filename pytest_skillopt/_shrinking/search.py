@@ -56,7 +56,8 @@ class Shrinker:
         self._say("scoring the skill")
         runs = self._run(self._seed, self._cases)
         after_scoring()
-        train_runs = [by_case(runs)[case.id][0] for case in self._train]
+        runs_of = by_case(runs)
+        train_runs = [runs_of[case.id][0] for case in self._train]
         self._editor.originals.add(train_runs)
         rules = [rule for rule in self.rules if rule.shown == clean(rule.text)]  # No secret.
         is_quick = self._settings.preset == "quick"
